@@ -14,7 +14,7 @@ conformance: export CONFORMANCE_USER = $(if $(filter command,$(origin USER)),$(U
 conformance: export CONFORMANCE_PASSWORD = $(value PASSWORD)
 
 .NOTPARALLEL:
-.PHONY: help demo test generate lint advisories unit integration e2e package-test cutover failover upgrade cdc sim chaos soak fuzz bench outside conformance
+.PHONY: help demo test generate lint advisories unit integration e2e package-test cutover failover upgrade cdc old-kafka sim chaos soak fuzz bench outside conformance
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -59,6 +59,10 @@ upgrade: ## Upgrade from the last release's own binary under load, and roll back
 cdc: ## Real MySQL, PostgreSQL and Debezium into both engines, with `run` and on the cluster; needs root
 	hack/kafka.sh with cargo test --workspace --test cdc -- --ignored --nocapture
 	hack/e2e.sh --ignored --nocapture cdc::
+
+old-kafka: ## The tests of reading and loading, on Kafka 2.2
+	hack/old-kafka.sh cargo test --workspace --test integration -- --include-ignored --test-threads 6 \
+		$(or $(FILTER),readers::histories loading:: bad_rows::dead_letters handover:: replay:: audit:: many_tables::routing)
 
 sim: ## The long simulation
 	cargo test --release --workspace --test simulation -- --ignored --nocapture $(FILTER)

@@ -26,9 +26,7 @@ install() {
 }
 
 fetch() {
-  need mvn maven
-  mvn --batch-mode --quiet --file "$HACK/kafka/pom.xml" dependency:copy-dependencies \
-    -DincludeScope=runtime -DoutputDirectory="$KAFKA/libs"
+  maven_jars "$HACK/kafka/pom.xml" "$KAFKA/libs"
   # Every broker starts from a copy of this empty log, which saves it a second JVM.
   settings "$KAFKA/empty" 127.0.0.1:9092 9093 >"$KAFKA/format.properties"
   "${JAVA[@]}" kafka.tools.StorageTool format --cluster-id "$(uuid <<<empty)" --config "$KAFKA/format.properties" >/dev/null
@@ -74,13 +72,6 @@ become_broker() {
   fi
   exec "${JAVA[@]}" "$option" -Xlog:cds=off -Xlog:cds+dynamic=off \
     -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info kafka.Kafka "$dir/server.properties"
-}
-
-# An unused port below both the kernel's ephemeral range and the range that tests/kit draws from.
-free_port() {
-  local port
-  while port=$((10000 + RANDOM % 10000)); grep -qs "$(printf ':%04X ' "$port")" /proc/net/tcp{,6}; do :; done
-  echo "$port"
 }
 
 started_or_dead() { grep -qs 'Kafka Server started' "$1" || ! kill -0 "$2" 2>/dev/null; }

@@ -79,6 +79,19 @@ conda_create() {
     --prefix "$1" --override-channels -c conda-forge "${@:2}"
 }
 
+# maven_jars POM DIR: copies the jars that POM lists, and those that they need, into DIR.
+maven_jars() {
+  need mvn maven
+  mvn --batch-mode --quiet --file "$1" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$2"
+}
+
+# An unused port below both the kernel's ephemeral range and the range that tests/kit draws from.
+free_port() {
+  local port
+  while port=$((10000 + RANDOM % 10000)); grep -qs "$(printf ':%04X ' "$port")" /proc/net/tcp{,6}; do :; done
+  echo "$port"
+}
+
 # await SECONDS COMMAND...: repeats COMMAND until it succeeds; fails once the time is up.
 await() {
   local deadline=$((SECONDS + $1))

@@ -18,11 +18,7 @@ jars() { echo "$CACHE/$1-$(fingerprint <"$SOURCES/$1/pom.xml")"; }
 
 classes() { echo "$(jars "$1")/classes-$(cat "$SOURCES/$1"/*.java | fingerprint)"; }
 
-fetch() {
-  need mvn maven
-  mvn --batch-mode --quiet --file "$SOURCES/$1/pom.xml" dependency:copy-dependencies \
-    -DincludeScope=runtime -DoutputDirectory="$(jars "$1")/libs"
-}
+fetch() { maven_jars "$SOURCES/$1/pom.xml" "$(jars "$1")/libs"; }
 
 # The two warnings left out are about others' jars, not about the driver.
 compile() {

@@ -65,7 +65,7 @@ refusal=$(run_block kubeconform) && die "kubeconform took a misspelt field"
 grep topik <<<"$refusal"
 
 say "== cargo install, from the packaged crate and from Git"
-crates=(routineload routineload-core routineload-format)
+crates=(routineload routineload-core routineload-fetch routineload-format)
 cargo package --quiet --manifest-path "$checkout/Cargo.toml" --no-verify --allow-dirty "${crates[@]/#/--package=}"
 for crate in "${crates[@]}"; do tar --extract --file "$target/package/$crate-$version.crate" --touch; done
 cd "routineload-$version"

@@ -82,7 +82,12 @@ pub fn tls_config(https: bool, ca: Option<&str>) -> Result<ClientConfig, Fault> 
 
 /// Returns the TLS configuration for `server`, with the CA and the client certificate in `tls`.
 pub fn tls_config_for(server: &Url, tls: &Tls) -> Result<ClientConfig, Fault> {
-    let builder = with_trust_roots(server.scheme() == "https", tls.ca_pem()?)?;
+    tls_config_with(server.scheme() == "https", tls, server.as_str())
+}
+
+/// Like [`tls_config_for`], for a server that has no URL.
+pub fn tls_config_with(is_used: bool, tls: &Tls, server: &str) -> Result<ClientConfig, Fault> {
+    let builder = with_trust_roots(is_used, tls.ca_pem()?)?;
     let Some(identity) = tls.identity()? else {
         return Ok(builder.with_no_client_auth());
     };

@@ -3,6 +3,8 @@
 //! The statement parser is included by path, because depending on the `routineload` crate would
 //! build Kafka's and Kubernetes's clients too.
 
+#[path = "../../crates/fetch/src/decode/tests/invariants.rs"]
+pub mod batch_invariants;
 #[path = "../../crates/format/src/tests/invariants.rs"]
 pub mod format_invariants;
 #[path = "../../src/import/parse/mod.rs"]
@@ -10,5 +12,6 @@ pub mod parse;
 #[path = "../../src/import/tests/parse_invariants.rs"]
 pub mod parse_invariants;
 
-// `format_invariants` imports the encoder from the root of the crate that compiles it.
+// The invariants import what they check from the root of the crate that compiles them.
+pub use routineload_fetch::{Error, decode};
 pub use routineload_format::{EncodeError, Encoder, Router, Target};

@@ -309,6 +309,11 @@ pub struct Source {
     ))]
     pub properties: BTreeMap<String, String>,
 
+    /// What fetches the messages. Auto, the default, is the loader's own reader, which hands over to
+    /// librdkafka's where it must. Librdkafka forces that one, which takes more CPU and memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reader: Option<KafkaReader>,
+
     /// Connects by TLS; {} is enough for brokers with public certificates. A changed Secret is
     /// picked up with no restart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -430,6 +435,12 @@ pub struct Autoscale {
     /// desiredConcurrency describes; those win where they are lower than this.
     #[schemars(range(min = 1, max = 1000))]
     pub min_concurrency: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum KafkaReader {
+    Auto,
+    Librdkafka,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -189,6 +189,10 @@ pub fn source(
         end: backfill_end(source)?,
         replay: spec.replay.as_ref().map(Replay::plan).transpose()?,
         properties: source.properties.clone(),
+        reader: match source.reader {
+            None | Some(job::KafkaReader::Auto) => config::plan::KafkaReader::Auto,
+            Some(job::KafkaReader::Librdkafka) => config::plan::KafkaReader::Librdkafka,
+        },
         tls: source.tls.as_ref().map(Tls::plan),
         sasl: source.sasl.as_ref().map(Sasl::plan).transpose()?,
     })

@@ -82,6 +82,11 @@ pub struct JobStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub activity: Option<JobActivity>,
 
+    /// Why the loaders fetch with librdkafka's reader, which takes more CPU and memory. It is absent
+    /// while they use their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reader_fallback: Option<String>,
+
     /// For a job with several topics: how its tables are doing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tables: Option<TablesStatus>,

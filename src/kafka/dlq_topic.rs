@@ -1,6 +1,6 @@
 //! Reads a job's dead letters, and works out from the job's markers which of them count.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, panic::resume_unwind, thread, time::Duration};
 
 use routineload_core::{
     Fault, OffsetRange, Partition, Reason, TopicInfo, Watermarks,
@@ -97,7 +97,7 @@ impl DlqTopic {
 
     /// Calls `visit` with each of the job's dead letters within [`Self::watermarks`], in order within each
     /// partition. This blocks the thread.
-    pub fn for_each(&self, mut visit: impl FnMut(DlqEntry)) -> Result<(), Fault> {
+    pub fn for_each(&self, mut visit: impl FnMut(DlqEntry) + Send) -> Result<(), Fault> {
         read(
             &self.source,
             &self.owner,
@@ -129,9 +129,24 @@ async fn all_watermarks(
     }
 }
 
+/// Runs [`scan`] on another thread and waits for it, because a reader cannot be polled from asynchronous code.
+fn read(
+    source: &Source,
+    owner: &Owner,
+    watermarks: &BTreeMap<Partition, Watermarks>,
+    visit: impl FnMut(DlqRecord, &Record<'_>) + Send,
+) -> Result<(), Fault> {
+    let ended = thread::scope(|scope| {
+        scope
+            .spawn(|| scan(source, owner, watermarks, visit))
+            .join()
+    });
+    ended.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
 /// Calls `visit` with each of the owner's dead letters within `watermarks`. Fails if any cannot be read,
 /// because missing one could make an earlier copy count instead.
-fn read(
+fn scan(
     source: &Source,
     owner: &Owner,
     watermarks: &BTreeMap<Partition, Watermarks>,
@@ -172,6 +187,6 @@ fn read(
             Polled::Idle => idle += POLL_WAIT,
         }
     }
-    let scan_fault = scan.faults().next().map(|(_, fault)| fault.clone());
+    let scan_fault = scan.faults().next().map(|(_, fault)| fault);
     unreadable.or(scan_fault).map_or(Ok(()), Err)
 }

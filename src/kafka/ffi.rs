@@ -3,7 +3,7 @@
 
 use std::{ffi::CString, ptr::NonNull};
 
-use rdkafka::types::RDKafkaErrorCode as Code;
+use rdkafka::{TopicPartitionList, bindings as sys, types::RDKafkaErrorCode as Code};
 
 /// An owned pointer to a librdkafka object, which is freed on drop by the function stored with it.
 pub struct OwnedPtr<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
@@ -36,4 +36,27 @@ unsafe impl<T> Send for OwnedPtr<T> {}
 
 pub fn c_string(text: &str) -> Result<CString, Code> {
     CString::new(text).map_err(|_| Code::InvalidArgument)
+}
+
+/// The leader epoch of a committed offset, if it has one. The `rdkafka` crate has no access to it.
+pub fn leader_epoch(element: &sys::rd_kafka_topic_partition_t) -> Option<i32> {
+    // SAFETY: the function only reads the element.
+    Some(unsafe { sys::rd_kafka_topic_partition_get_leader_epoch(element) })
+        .filter(|&epoch| epoch >= 0)
+}
+
+/// The [`leader_epoch`] of each of the list's elements, in order.
+pub fn leader_epochs(list: &TopicPartitionList) -> impl Iterator<Item = Option<i32>> {
+    // SAFETY: the list is borrowed, and has this many elements.
+    (0..list.count()).map(|index| leader_epoch(unsafe { &*(*list.ptr()).elems.add(index) }))
+}
+
+/// Sets the leader epoch of the element that was last added to `list`.
+pub fn set_last_leader_epoch(list: &mut TopicPartitionList, epoch: i32) {
+    if let Some(last) = list.count().checked_sub(1) {
+        // SAFETY: the list is borrowed exclusively, and has that element.
+        unsafe {
+            sys::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems.add(last), epoch);
+        }
+    }
 }

@@ -12,6 +12,7 @@ use routineload_core::{ByTopic, Fault, Partition, topic::CommittedOffset};
 use super::{
     config::LOOKUP_TIMEOUT,
     errors::{from_code, from_error, has_code},
+    ffi,
 };
 
 /// The size at which an offset commit is split. Kafka stores a commit as one record batch, and rejects one that
@@ -59,11 +60,12 @@ pub fn read_offsets<C: ConsumerContext>(
     let list = consumer.committed_offsets(partitions, LOOKUP_TIMEOUT);
     let list = list.map_err(|e| from_error(&e, READING))?;
     let mut committed = PerPartition::new();
-    for element in list.elements() {
+    for (element, leader_epoch) in list.elements().iter().zip(ffi::leader_epochs(&list)) {
         let stored = element.error().map(|()| match element.offset() {
             KafkaOffset::Offset(offset) => Some(CommittedOffset {
                 offset,
                 metadata: element.metadata().to_owned(),
+                leader_epoch,
             }),
             _ => None,
         });
@@ -148,6 +150,9 @@ pub fn offset_list(offsets: &[Commit<'_>]) -> Result<TopicPartitionList, Fault> 
             .set_offset(KafkaOffset::Offset(committed.offset))
             .map_err(|_| from_code(RDKafkaErrorCode::InvalidArgument, COMMITTING))?;
         element.set_metadata(&committed.metadata);
+        if let Some(epoch) = committed.leader_epoch {
+            ffi::set_last_leader_epoch(&mut list, epoch);
+        }
     }
     Ok(list)
 }

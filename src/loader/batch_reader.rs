@@ -1,26 +1,22 @@
 //! Reads a batch's ranges on a blocking thread, and keeps track of how far each partition gets.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     thread,
     time::{Duration, Instant},
 };
 
 use routineload_core::{
-    Fault, Offset, OffsetRange, Partition,
+    Fault, OffsetRange, Partition,
     ddl::SourceSchema,
     fault::one_line,
     topic::Record,
-    txn::{PartitionProgress, Stop, Streamed},
+    txn::{PartitionProgress, Reached, Stop, Streamed},
     wire::report::{BatchTime, ClosedBy, Reject},
 };
 
-use super::{
-    dlq::DlqBuffer,
-    load::Load,
-    messages::{Messages, Scan},
-};
-use crate::kafka::{self, Flow, Polled, Reader};
+use super::{dlq::DlqBuffer, load::Load, messages::Messages};
+use crate::kafka::{self, Cause, Flow, Polled, RangeFailure, RangeProgress, Reader};
 
 /// How many bad rows are kept for status.
 const REJECTS_KEPT: usize = 10;
@@ -46,8 +42,10 @@ pub struct BatchStats {
     pub rejects: VecDeque<Reject>,
     /// The dead letters that Kafka has not acknowledged yet.
     pub dead_letters: DlqBuffer,
-    /// The most memory that fetched messages took at one time.
-    pub queue_peak: u64,
+    /// The memory to allow for the fetched messages of such a batch.
+    pub reader_memory: u64,
+    /// `None` if nothing was fetched.
+    pub read_with: Option<ReadWith>,
     /// Set if the batch ended before its ranges did.
     pub cut_by: Option<ClosedBy>,
     /// Set if it ended at a message for which the table must be created or altered.
@@ -57,19 +55,16 @@ pub struct BatchStats {
     pub failure: Option<Fault>,
 }
 
-/// A record batch that could not be unpacked.
-struct Unreadable {
-    partition: Partition,
-    /// The record batch's first offset.
-    first: Offset,
-    /// The offset in it that the partition has got to.
-    position: Offset,
-    fault: Fault,
+/// The reader that fetched a batch.
+pub enum ReadWith {
+    Direct,
+    /// With the reason.
+    Librdkafka(String),
 }
 
 /// What a batch's messages are read into.
 pub trait Sink {
-    /// How long to sleep once the fetch queue is empty. A sink that is faster than librdkafka would otherwise
+    /// How long to sleep once librdkafka's queue is empty. A sink that is faster than librdkafka would otherwise
     /// free each response's messages while that is still being parsed, and the two threads would contend for
     /// its reference count.
     const IDLE_SLEEP: Duration = Duration::ZERO;
@@ -98,7 +93,7 @@ impl<'a> BatchReader<'a> {
             stats: BatchStats::default(),
         };
         let began = Instant::now();
-        let mut scan = messages.scan(&load.order.ranges);
+        let mut scan = messages.resume(&load.order.ranges, &load.order.leader_epochs);
         let mut idle = Duration::ZERO;
         while !sink.is_closed() {
             if load.control.cut_short.is_cancelled() || began.elapsed() > MAX_READ_TIME {
@@ -108,7 +103,9 @@ impl<'a> BatchReader<'a> {
             let mut polled = scan.poll(Duration::ZERO, |record| sink.visit(record, &mut batch));
             if polled == Polled::Idle {
                 let waiting = Instant::now();
-                thread::sleep(S::IDLE_SLEEP);
+                if scan.is_librdkafka() {
+                    thread::sleep(S::IDLE_SLEEP);
+                }
                 polled = scan.poll(POLL_WAIT, |record| sink.visit(record, &mut batch));
                 batch.stats.time.kafka += waiting.elapsed();
                 idle += waiting.elapsed();
@@ -120,14 +117,10 @@ impl<'a> BatchReader<'a> {
                 Polled::Idle => {}
             }
         }
-        let unreadable = batch.record_positions(&scan);
-        batch.stats.queue_peak = scan.queue_peak();
+        let read = scan.progress();
+        batch.stats.reader_memory = scan.memory();
         drop(scan);
-        if let Some(reader) = messages.reader() {
-            for unreadable in unreadable {
-                batch.halt_at(reader, &unreadable);
-            }
-        }
+        batch.record_positions(read, messages.reader());
         batch.stats
     }
 
@@ -199,53 +192,58 @@ impl<'a> BatchReader<'a> {
         flow
     }
 
-    /// Records how far each partition got. Returns the record batches that kept one from moving at all.
-    fn record_positions(&mut self, scan: &Scan<'_>) -> Vec<Unreadable> {
-        let (positions, faults) = (scan.positions(), scan.faults());
+    /// Records how far each partition got, and what kept one from moving at all.
+    fn record_positions(
+        &mut self,
+        mut read: BTreeMap<Partition, RangeProgress>,
+        mut reader: Option<&mut Reader>,
+    ) {
         let streamed = &mut self.stats.streamed;
-        let mut unreadable = Vec::new();
         for progress in &mut self.partitions {
             let OffsetRange {
                 partition, start, ..
             } = progress.range();
-            let mut position = positions.get(&partition).copied().unwrap_or(start);
-            let bad_batch = scan.unreadable_batch(partition);
-            if bad_batch.is_some() {
-                position = progress.on_unreadable(position);
-            }
-            streamed
-                .reached
-                .insert(partition, progress.reached(position));
-            if let Some(&fault) = faults.get(&partition).filter(|_| position == start) {
-                let fault = fault.clone();
-                match bad_batch {
-                    Some(first) => unreadable.push(Unreadable {
-                        partition,
-                        first,
-                        position,
-                        fault,
-                    }),
-                    None => streamed.unread.push((partition, fault)),
+            let read = read.remove(&partition).unwrap_or(RangeProgress::at(start));
+            let end = match &read.failure {
+                Some(failure) if failure.cause.is_unreadable() => {
+                    progress.on_unreadable(read.position)
                 }
+                _ => read.position,
+            };
+            let reached = Reached {
+                leader_epoch: read.leader_epoch.filter(|_| end == read.position),
+                ..progress.reached(end)
+            };
+            streamed.reached.insert(partition, reached);
+            if let Some(reader) = reader.as_deref().filter(|_| end > start) {
+                let why = reader.fallback_reason().map(str::to_owned);
+                self.stats.read_with = Some(why.map_or(ReadWith::Direct, ReadWith::Librdkafka));
             }
-        }
-        unreadable
-    }
-
-    #[cold]
-    fn halt_at(&mut self, reader: &mut Reader, batch: &Unreadable) {
-        let (partition, start) = (batch.partition, batch.position);
-        let streamed = &mut self.stats.streamed;
-        match kafka::end_of_record_batch(reader, partition, batch.first, start) {
-            Ok(end) => {
-                let range = OffsetRange {
-                    partition,
-                    start,
-                    end,
-                };
-                streamed.stops.push(Stop::unreadable(range, &batch.fault));
+            let Some(RangeFailure { fault, cause }) = read.failure.filter(|_| end == start) else {
+                continue;
+            };
+            let unreadable_to = match (cause, &mut reader) {
+                (Cause::UnreadableTo(end), _) => Ok(end),
+                (Cause::UnreadableBatchAt(first), Some(reader)) => {
+                    kafka::end_of_record_batch(reader, partition, first, start)
+                }
+                (Cause::TruncatedTo(end), _) => {
+                    streamed.truncated_to.insert(partition, end);
+                    Err(fault.clone())
+                }
+                _ => Err(fault.clone()),
+            };
+            match unreadable_to {
+                Ok(end) => {
+                    let range = OffsetRange {
+                        partition,
+                        start,
+                        end,
+                    };
+                    streamed.stops.push(Stop::unreadable(range, &fault));
+                }
+                Err(fault) => streamed.unread.push((partition, fault)),
             }
-            Err(fault) => streamed.unread.push((partition, fault)),
         }
     }
 }

@@ -171,10 +171,13 @@ impl<'a> Lookback<'a> {
                 Polled::Idle => {}
             }
         }
-        let own = scan.faults().remove(&self.partition);
+        let own = scan
+            .progress()
+            .remove(&self.partition)
+            .and_then(|range| Some(range.failure?.fault));
         // Messages that are gone or unreadable would be so at every try.
         let own = own
             .filter(|fault| matches!(fault.reason, Reason::KafkaUnreachable | Reason::KafkaBusy));
-        failure.or(own.cloned()).map_or(Ok(()), Err)
+        failure.or(own).map_or(Ok(()), Err)
     }
 }

@@ -8,7 +8,7 @@ use super::{
     read_buffer::{Cursor, ReadBuffer},
     table_filter::TableFilter,
 };
-use crate::kafka::{self, Flow, Polled, Reader};
+use crate::kafka::{self, Flow, Polled, RangeProgress, Reader};
 
 /// The most of other tables' messages that one batch passes over, so that it frees its slot in good time.
 pub const MAX_PASSED_BYTES: usize = 256 << 20;
@@ -23,6 +23,10 @@ pub enum Messages {
 }
 
 /// A read of some offset ranges, in progress. [`kafka::Scan`] documents the methods.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "there is one for each load, on the stack"
+)]
 pub enum Scan<'a> {
     Kafka(KafkaScan<'a>),
     Memory(MemoryScan<'a>),
@@ -45,9 +49,18 @@ pub struct MemoryScan<'a> {
 
 impl Messages {
     pub fn scan(&mut self, ranges: &[OffsetRange]) -> Scan<'_> {
+        self.resume(ranges, &BTreeMap::new())
+    }
+
+    /// See [`Reader::resume`].
+    pub fn resume(
+        &mut self,
+        ranges: &[OffsetRange],
+        leader_epochs: &BTreeMap<Partition, i32>,
+    ) -> Scan<'_> {
         match self {
             Self::Kafka(reader, filter) => Scan::Kafka(KafkaScan {
-                scan: reader.scan(ranges),
+                scan: reader.resume(ranges, leader_epochs),
                 filter: filter.as_deref_mut(),
                 filter_faults: BTreeMap::new(),
                 passed_bytes: 0,
@@ -100,38 +113,36 @@ impl Scan<'_> {
         })
     }
 
+    pub fn progress(&self) -> BTreeMap<Partition, RangeProgress> {
+        match self {
+            Self::Kafka(kafka) => {
+                let mut all = kafka.scan.progress();
+                for (partition, fault) in &kafka.filter_faults {
+                    if let Some(range) = all.get_mut(partition) {
+                        range.failure = Some(fault.clone().into());
+                    }
+                }
+                all
+            }
+            Self::Memory(memory) => (memory.ranges.iter())
+                .map(|range| (range.partition, RangeProgress::at(range.start)))
+                .collect(),
+        }
+    }
+
     pub fn positions(&self) -> BTreeMap<Partition, Offset> {
-        match self {
-            Self::Kafka(kafka) => kafka.scan.positions().collect(),
-            Self::Memory(memory) => memory
-                .ranges
-                .iter()
-                .map(|r| (r.partition, r.start))
-                .collect(),
-        }
+        let all = self.progress().into_iter();
+        all.map(|(partition, range)| (partition, range.position))
+            .collect()
     }
 
-    pub fn faults(&self) -> BTreeMap<Partition, &Fault> {
-        match self {
-            Self::Kafka(kafka) => kafka
-                .scan
-                .faults()
-                .chain(kafka.filter_faults.iter().map(|(&p, fault)| (p, fault)))
-                .collect(),
-            Self::Memory(_) => BTreeMap::new(),
-        }
+    pub fn is_librdkafka(&self) -> bool {
+        matches!(self, Self::Kafka(kafka) if kafka.scan.is_librdkafka())
     }
 
-    pub fn unreadable_batch(&self, partition: Partition) -> Option<Offset> {
+    pub fn memory(&self) -> u64 {
         match self {
-            Self::Kafka(kafka) => kafka.scan.unreadable_batch(partition),
-            Self::Memory(_) => None,
-        }
-    }
-
-    pub fn queue_peak(&self) -> u64 {
-        match self {
-            Self::Kafka(kafka) => kafka.scan.queue_peak(),
+            Self::Kafka(kafka) => kafka.scan.memory(),
             Self::Memory(_) => 0,
         }
     }

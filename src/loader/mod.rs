@@ -452,6 +452,7 @@ impl Loader {
             partitions,
             rejects: self.telemetry.rejects(),
             rebalances: self.telemetry.rebalances(),
+            reader_fallback: self.telemetry.reader_fallback(),
             warnings: self.job.findings.warnings(),
             unknown_fields: self.job.findings.unknown_fields(),
             statements: self.job.findings.statements(),

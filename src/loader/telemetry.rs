@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use routineload_core::{
@@ -15,10 +15,15 @@ use routineload_core::{
 use tracing::{error, info, warn};
 
 use super::{
-    batch_reader::BatchStats, findings::Findings, in_flight::InFlightBatch, metrics::Metrics,
+    batch_reader::{BatchStats, ReadWith},
+    findings::Findings,
+    in_flight::InFlightBatch,
+    metrics::Metrics,
 };
 
 const REJECTS_KEPT: usize = 10;
+/// For how long every load must use the direct reader before the fallback is no longer reported.
+const FALLBACK_REPORTED_FOR: Duration = Duration::from_mins(1);
 
 /// Turns what happens in a loader into logs and metrics.
 pub struct Telemetry {
@@ -31,6 +36,8 @@ pub struct Telemetry {
     halts: BTreeMap<(Partition, Option<String>), Reason>,
     /// The names of a job's several topics. A job with one logs neither.
     names: BTreeMap<TopicKey, Names>,
+    /// Why a load last read with librdkafka, and when.
+    reader_fallback: Option<(String, Instant)>,
 }
 
 /// A topic's name, and its table's if it has one.
@@ -57,6 +64,7 @@ impl Telemetry {
             metrics,
             rejects: VecDeque::new(),
             fault: None,
+            reader_fallback: None,
             halts: BTreeMap::new(),
             names: BTreeMap::new(),
         }
@@ -137,6 +145,19 @@ impl Telemetry {
         if let Some(routed) = routed {
             self.metrics.add_table(&routed.table);
         }
+        match stats.read_with.take() {
+            Some(ReadWith::Librdkafka(why)) => {
+                if self.reader_fallback.is_none() {
+                    info!(job = %self.job, why, "reading with librdkafka");
+                }
+                self.reader_fallback = Some((why, Instant::now()));
+            }
+            Some(ReadWith::Direct) => {
+                self.reader_fallback
+                    .take_if(|(_, at)| at.elapsed() > FALLBACK_REPORTED_FOR);
+            }
+            None => {}
+        }
         let streamed = &stats.streamed;
         if streamed.dry_runs > 0 {
             self.metrics.dry_runs.inc_by(streamed.dry_runs);
@@ -156,6 +177,10 @@ impl Telemetry {
                 },
             );
         }
+    }
+
+    pub fn reader_fallback(&self) -> Option<String> {
+        self.reader_fallback.as_ref().map(|(why, _)| why.clone())
     }
 
     fn rejected(&mut self, routed: Option<&TableKey>, reject: Reject) {

@@ -7,7 +7,12 @@ use std::{
 
 use syn::{Item, UseTree, Visibility, visit::Visit};
 
-const CRATES: [&str; 3] = ["src", "crates/core/src", "crates/format/src"];
+const CRATES: [&str; 4] = [
+    "src",
+    "crates/core/src",
+    "crates/fetch/src",
+    "crates/format/src",
+];
 const CLIENTS: [&str; 6] = [
     "api",
     "kafka",

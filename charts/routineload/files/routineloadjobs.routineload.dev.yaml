@@ -2485,6 +2485,15 @@ spec:
                         "reconnect.backoff.max.ms", "reconnect.backoff.ms", "session.timeout.ms",
                         "socket.connection.setup.timeout.ms", "socket.keepalive.enable", "socket.receive.buffer.bytes",
                         "socket.send.buffer.bytes", "topic.metadata.refresh.interval.ms"])
+                  reader:
+                    description: >-
+                      What fetches the messages. Auto, the default, is the loader's own reader, which
+                      hands over to librdkafka's where it must. Librdkafka forces that one, which
+                      takes more CPU and memory.
+                    enum:
+                    - Auto
+                    - Librdkafka
+                    type: string
                   sasl:
                     description: >-
                       Logs in by SASL. Without `tls`, PLAIN sends its password and OAUTHBEARER its
@@ -3145,6 +3154,11 @@ spec:
                 description: >-
                   Pending, Running, Suspended, Stalled, or for a backfill Completed. More may
                   come.
+                type: string
+              readerFallback:
+                description: >-
+                  Why the loaders fetch with librdkafka's reader, which takes more CPU and
+                  memory. It is absent while they use their own.
                 type: string
               readingSince:
                 description: >-

@@ -219,6 +219,8 @@ pub fn is_other_topic(known: Option<&str>, seen: Option<&str>) -> bool {
 pub struct CommittedOffset {
     pub offset: Offset,
     pub metadata: String,
+    /// The highest leader epoch that was read of the partition, if it is known.
+    pub leader_epoch: Option<i32>,
 }
 
 /// One message, borrowed from the reader's buffer.
@@ -229,6 +231,28 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub extras: &'a dyn RecordExtras,
+}
+
+/// What the caller of a reader decides about a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// Consume the message and continue.
+    Take,
+    /// Leave the message unconsumed, and end its partition's range.
+    StopPartition,
+    /// Leave the message unconsumed, and end every range.
+    StopAll,
+}
+
+/// The result of polling a reader once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Polled {
+    /// The scan made progress, with or without a message.
+    More,
+    /// Nothing arrived within the wait.
+    Idle,
+    /// Every range has ended, though some may have failed.
+    Done,
 }
 
 /// A Kafka header's name and value.

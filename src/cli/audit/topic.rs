@@ -50,7 +50,7 @@ fn read_all(
             Polled::Idle => {}
         }
     }
-    let failure = failure.or_else(|| scan.faults().next().map(|(_, fault)| fault.clone()));
+    let failure = failure.or_else(|| scan.faults().next().map(|(_, fault)| fault));
     failure.map_or(Ok(()), Err)
 }
 

@@ -146,7 +146,7 @@ fn fetch(source: &Source, ranges: &[OffsetRange], count: usize) -> Result<Vec<Ow
             }
         }
         if let Some((_, fault)) = scan.faults().next() {
-            return Err(fault.clone());
+            return Err(fault);
         }
     }
     records.sort_by_key(|record| (record.partition, record.offset));

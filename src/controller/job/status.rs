@@ -144,6 +144,10 @@ pub fn next(job: &WatchedJob, inputs: &StatusInputs, now: Timestamp) -> JobStatu
         diagnosis: diagnosis_of_tables(inputs, tables.as_ref())
             .or_else(|| diagnosis(inputs, warning)),
         activity: inputs.view.and_then(|view| view.activity.clone()),
+        reader_fallback: (inputs.pods.reports.iter())
+            .filter_map(|report| report.reader_fallback.as_deref())
+            .min()
+            .map(|why| routineload_core::fault::one_line(why, 500)),
         tables,
         halted,
         rejects: rejects(&previous.rejects, inputs.pods.reports, inputs.seen.observed),

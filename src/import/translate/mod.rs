@@ -153,6 +153,7 @@ pub(super) fn default_spec() -> RoutineLoadJobSpec {
             start_from: String::new(),
             start_offsets: BTreeMap::new(),
             start_from_group: None,
+            reader: None,
             allow_duplicate_rows: false,
             end_at: None,
             end_offsets: BTreeMap::new(),

@@ -139,6 +139,7 @@ impl ConnectionKey {
             start_from: _,
             start_offsets: _,
             start_from_group: _,
+            reader: _,
             end: _,
             replay: _,
         } = source;

@@ -344,7 +344,7 @@ fn timestamp_at(
             // The range is unbounded, so reaching the end of the partition, which is reported as `KafkaBusy`,
             // is not an error.
             let fault = scan.faults().find(|(_, f)| f.reason != Reason::KafkaBusy);
-            return fault.map_or(Ok(timestamp), |(_, fault)| Err(fault.clone()));
+            return fault.map_or(Ok(timestamp), |(_, fault)| Err(fault));
         }
     }
     Err(from_code(Code::OperationTimedOut, FETCHING))

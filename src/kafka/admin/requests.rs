@@ -350,6 +350,7 @@ unsafe fn group_offsets(
             let stored = (element.offset >= 0).then(|| CommittedOffset {
                 offset: element.offset,
                 metadata: String::from_utf8_lossy(metadata).into_owned(),
+                leader_epoch: crate::kafka::ffi::leader_epoch(element),
             });
             let stored = check(element.err).map(|()| stored);
             offsets::record(

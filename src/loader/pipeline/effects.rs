@@ -145,7 +145,7 @@ impl Pipeline {
         if let Some(reader) = reader.or(attempt.reader.take()) {
             shared.readers.put(reader, now);
         }
-        shared.dispatcher.observe_queue(attempt.stats.queue_peak);
+        shared.dispatcher.observe_queue(attempt.stats.reader_memory);
         if let Some(source) = attempt.stats.table_change.take() {
             loads.change.get_or_insert(TableChange::Waiting(source));
             self.set_changing(key.cloned(), true, now);

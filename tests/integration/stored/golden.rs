@@ -41,6 +41,7 @@ fn parsed(name: &str) -> impl Iterator<Item = Value> {
 fn stored(metadata: String) -> CommittedOffset {
     CommittedOffset {
         offset: 7,
+        leader_epoch: None,
         metadata,
     }
 }

@@ -141,6 +141,12 @@ impl Broker {
         tool.stdout()
     }
 
+    /// Has a private broker throttle each client id that fetches more bytes than this in a second.
+    pub fn set_fetch_quota(&self, bytes: u32) {
+        assert!(self.node.is_some(), "other tests use the shared broker");
+        crate::requests::set_fetch_quota(self.address(), bytes.into()).expect("a quota");
+    }
+
     /// The file in which a private broker keeps the first messages of a partition.
     pub fn first_segment(&self, topic: &Topic, partition: i32) -> std::path::PathBuf {
         let segment = format!("data/{}-{partition}/{:020}.log", topic.name(), 0);

@@ -34,7 +34,8 @@ pub struct Placement {
 }
 
 impl BrokerBuilder {
-    /// Starts `count` such brokers as one cluster. Each has proxies and listeners of its own.
+    /// Starts `count` such brokers as one cluster. Each has proxies and listeners of its own, and is in the
+    /// rack `rack-INDEX`.
     pub fn start_cluster(self, count: usize) -> Cluster {
         let controllers: Vec<_> = (0..count)
             .map(|_| Port::reserve(Ipv4Addr::LOCALHOST.into()))
@@ -68,6 +69,7 @@ impl BrokerBuilder {
             builder
                 .clone()
                 .set("node.id", &node_id(index).to_string())
+                .set("broker.rack", &format!("rack-{index}"))
                 .set("process.roles", roles)
                 .prepare(controller)
         };

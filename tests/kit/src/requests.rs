@@ -14,6 +14,7 @@ use crate::cluster::{Placement, node_id};
 const FIND_COORDINATOR: [i16; 2] = [10, 3];
 const ELECT_LEADERS: [i16; 2] = [43, 2];
 const ALTER_PARTITION_REASSIGNMENTS: [i16; 2] = [45, 0];
+const ALTER_CLIENT_QUOTAS: [i16; 2] = [49, 1];
 /// The empty list of tagged fields that ends every structure.
 const NO_TAGGED_FIELDS: u8 = 0;
 const TIMEOUT_MILLIS: i32 = REQUEST_TIMEOUT.as_millis() as i32;
@@ -46,6 +47,27 @@ pub fn elect_preferred_leaders(address: &str, partitions: &[Placement]) -> io::R
         send(address, ELECT_LEADERS, &body)?;
     }
     Ok(())
+}
+
+/// Limits what each client id may fetch in a second.
+pub fn set_fetch_quota(address: &str, bytes: f64) -> io::Result<()> {
+    const NULL: u8 = 0;
+    const FALSE: u8 = 0;
+    let mut body = Body::default();
+    body.length(1)
+        .length(1)
+        .text("client-id")
+        .byte(NULL)
+        .byte(NO_TAGGED_FIELDS);
+    body.length(1)
+        .text("consumer_byte_rate")
+        .0
+        .extend(bytes.to_be_bytes());
+    body.byte(FALSE)
+        .byte(NO_TAGGED_FIELDS)
+        .byte(NO_TAGGED_FIELDS)
+        .byte(FALSE);
+    send(address, ALTER_CLIENT_QUOTAS, &body).map(drop)
 }
 
 /// The node id of a group's coordinator, or -1.

@@ -87,6 +87,10 @@ pub struct Marker {
     /// The progress of each table, if the job routes by message. Needs version 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tables: Option<Box<TableOffsets>>,
+    /// The highest leader epoch that was read of the partition. It must be cleared when the offset moves past
+    /// messages that were not read. Kafka stores it in a field of its own, so it is no part of the JSON.
+    #[serde(skip)]
+    pub leader_epoch: Option<i32>,
 }
 
 /// The part of a marker that a job which routes by message adds. [`super::table_offsets`] explains it.
@@ -296,6 +300,7 @@ impl Marker {
             halt_id: None,
             has_rows: false,
             tables: None,
+            leader_epoch: None,
         }
     }
 
@@ -324,6 +329,7 @@ impl Marker {
             replays: _,
             move_to: _,
             extent: _,
+            leader_epoch: _,
             stale_skips_below,
             halt_id,
             has_rows,
@@ -344,6 +350,7 @@ impl Marker {
         };
         CommittedOffset {
             offset,
+            leader_epoch: self.leader_epoch,
             metadata: serde_json::to_string(&versioned).expect("a marker is strings and numbers"),
         }
     }
@@ -353,7 +360,11 @@ impl Marker {
     pub fn read(partition: Partition, stored: &CommittedOffset) -> Result<Option<Self>, Fault> {
         // Fail on a placeholder that this release cannot read, so that no caller overwrites it.
         Placeholder::read(partition, stored)?;
-        read_versioned(partition, stored, PREFIX, NEWEST_VERSION)
+        let marker: Option<Self> = read_versioned(partition, stored, PREFIX, NEWEST_VERSION)?;
+        Ok(marker.map(|marker| Self {
+            leader_epoch: stored.leader_epoch,
+            ..marker
+        }))
     }
 }
 
@@ -365,6 +376,7 @@ mod tests {
     fn stored(metadata: &str) -> CommittedOffset {
         CommittedOffset {
             offset: 7,
+            leader_epoch: None,
             metadata: metadata.into(),
         }
     }

@@ -195,6 +195,7 @@ mod tests {
     fn foreign(offset: Offset) -> CommittedOffset {
         CommittedOffset {
             offset,
+            leader_epoch: None,
             metadata: String::new(),
         }
     }

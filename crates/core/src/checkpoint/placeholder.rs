@@ -43,6 +43,7 @@ impl Placeholder {
         };
         CommittedOffset {
             offset,
+            leader_epoch: None,
             metadata: serde_json::to_string(&stored).expect("a placeholder is strings and numbers"),
         }
     }

@@ -171,6 +171,7 @@ pub fn make_move(offset: &mut Offset, marker: &mut Marker) {
     if let Some(to) = marker.move_to.take() {
         marker.left_out.skipped += u64::try_from(to - *offset).unwrap_or(0);
         marker.budget_used = BudgetUsed::default();
+        marker.leader_epoch = None;
         *offset = to;
     }
 }

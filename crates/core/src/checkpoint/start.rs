@@ -518,6 +518,7 @@ mod tests {
         let mut plan = example();
         let foreign = CommittedOffset {
             offset: 7,
+            leader_epoch: None,
             metadata: String::new(),
         };
         let stored = by_number::<_, BTreeMap<_, _>>([(0, foreign)]);

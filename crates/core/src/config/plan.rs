@@ -214,6 +214,27 @@ pub struct Source {
     pub properties: BTreeMap<String, String>,
     pub tls: Option<Tls>,
     pub sasl: Option<Sasl>,
+    #[serde(default, skip_serializing_if = "KafkaReader::is_default")]
+    pub reader: KafkaReader,
+}
+
+/// What fetches a job's messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KafkaReader {
+    /// The direct reader, and librdkafka's for what that does not speak.
+    #[default]
+    Auto,
+    Librdkafka,
+}
+
+impl KafkaReader {
+    #[expect(
+        clippy::trivially_copy_pass_by_ref,
+        reason = "serde passes a reference"
+    )]
+    fn is_default(&self) -> bool {
+        *self == Self::Auto
+    }
 }
 
 impl Source {
@@ -443,6 +464,7 @@ pub fn example() -> JobPlan {
             start_from: StartFrom::Earliest,
             start_offsets: BTreeMap::new(),
             start_from_group: None,
+            reader: KafkaReader::Auto,
             end: None,
             replay: None,
             properties: BTreeMap::new(),

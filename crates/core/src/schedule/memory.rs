@@ -1,8 +1,11 @@
 //! How many lanes fit in a loader's memory limit.
 
-/// The most that a lane's reader aims to hold in its fetch queue. A single record batch may decompress
+/// The most that librdkafka's reader aims to hold in its fetch queue. A single record batch may decompress
 /// to more.
 pub const QUEUE_BYTES: u64 = 32 << 20;
+/// The least that is allowed for a reader's buffers. The direct reader's take half of it, unless a record
+/// batch is larger than a fetch.
+const MIN_QUEUE_BYTES: u64 = 8 << 20;
 /// The memory that a loader uses apart from its lanes.
 const LOADER_BYTES: u64 = 64 << 20;
 /// The memory that a lane uses apart from its queue: threads, sockets and the request's chunks.
@@ -47,7 +50,7 @@ impl MemoryLimit {
     pub fn lanes(&self) -> u32 {
         let queue = self
             .queue_peak
-            .map_or(UNMEASURED_QUEUE_BYTES, |peak| peak.max(QUEUE_BYTES));
+            .map_or(UNMEASURED_QUEUE_BYTES, |peak| peak.max(MIN_QUEUE_BYTES));
         let lanes = self.bytes.saturating_sub(LOADER_BYTES) / (LANE_BYTES + queue + queue / 2);
         u32::try_from(lanes).unwrap_or(u32::MAX).max(1)
     }
@@ -63,12 +66,14 @@ mod tests {
         limit.observe(0);
         assert_eq!(limit.lanes(), 1);
         limit.observe(1 << 20);
+        assert_eq!(limit.lanes(), 22);
+        limit.observe(QUEUE_BYTES);
         assert_eq!(limit.lanes(), 8);
         limit.observe(110 << 20);
         limit.observe(1 << 20);
         assert_eq!(limit.lanes(), 2);
         for _ in 0..50 {
-            limit.observe(1 << 20);
+            limit.observe(QUEUE_BYTES);
         }
         assert_eq!(limit.lanes(), 8);
     }

@@ -465,7 +465,14 @@ impl TxnCoordinator {
                 reason: reason.clone(),
             })
         });
+        let leader_epoch = |state: &PartitionState| {
+            Some((
+                state.token.partition,
+                state.loaded.as_ref()?.marker.leader_epoch?,
+            ))
+        };
         LoadOrder {
+            leader_epochs: states.clone().filter_map(leader_epoch).collect(),
             batch: id,
             label: batch.label.clone(),
             ranges: self.ranges_to_load(batch),

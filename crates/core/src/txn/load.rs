@@ -35,6 +35,11 @@ impl TxnCoordinator {
             part.budget_used = reached
                 .map(|reached| reached.budget_used)
                 .unwrap_or_default();
+            if let Some(reached) = reached.filter(|reached| reached.end > part.start)
+                && let Some(state) = self.partitions.get_mut(partition)
+            {
+                state.on_read(reached.leader_epoch);
+            }
         }
         for stop in &streamed.stops {
             if batch.parts.contains_key(&stop.partition)
@@ -44,11 +49,22 @@ impl TxnCoordinator {
             }
         }
         for (partition, fault) in &streamed.unread {
-            if batch.parts.remove(partition).is_some()
+            if let Some(part) = batch.parts.remove(partition)
                 && let Some(state) = self.partitions.get_mut(partition)
             {
                 state.batches.retain(|&other| other != id);
-                state.retry.fail(fault.clone(), &mut self.backoff, now);
+                // A load that failed may have read a recreated topic. And while an earlier batch is unfinished,
+                // the offset to halt at is not known. The retry finds the truncation again.
+                let is_certain = result.is_success()
+                    && state.batches.is_empty()
+                    && state.loaded_to() == Some(part.start);
+                match streamed.truncated_to.get(partition).filter(|_| is_certain) {
+                    Some(&end) => {
+                        state.retry = Retry::default();
+                        state.on_truncated(end, &self.settings);
+                    }
+                    None => state.retry.fail(fault.clone(), &mut self.backoff, now),
+                }
             }
         }
 

@@ -132,6 +132,8 @@ pub struct LoadOrder {
     pub batch: BatchId,
     pub label: String,
     pub ranges: Vec<OffsetRange>,
+    /// The highest leader epoch that was read of each partition, where that is known.
+    pub leader_epochs: BTreeMap<Partition, i32>,
     /// The entries of `errors.skip` that apply to these partitions.
     pub skip: Vec<OffsetRange>,
     /// A limit on the batch's bytes below the job's own, set once the warehouse has refused a batch as
@@ -154,6 +156,8 @@ pub struct Streamed {
     /// Partitions from which nothing could be fetched. They are retried later, and the batch continues
     /// without them.
     pub unread: Vec<(Partition, Fault)>,
+    /// Those of them whose leader epochs show that the log was truncated, and where.
+    pub truncated_to: BTreeMap<Partition, Offset>,
     /// Bytes of message values.
     pub bytes: u64,
     /// The bad rows that the driver found with dry runs. If the warehouse rejected rows and this is
@@ -172,6 +176,8 @@ pub struct Reached {
     /// The first offset that was not handled. Every offset below it was sent, was left out as the spec
     /// says, or holds no message.
     pub end: Offset,
+    /// The leader epoch of the last record batch, if everything below `end` was read and it is known.
+    pub leader_epoch: Option<i32>,
     /// How many messages produced rows.
     pub sent: u64,
     /// The offset of the last message that produced rows.

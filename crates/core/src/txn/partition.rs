@@ -232,12 +232,7 @@ impl PartitionState {
         // watermark.
         let is_beyond_end = watermarks.end < offset.min(progress_at_poll);
         if std::mem::replace(&mut self.was_beyond_end, is_beyond_end) && is_beyond_end {
-            let marker = &mut self.loaded.as_mut()?.marker;
-            if marker.truncated_to.is_none() {
-                marker.truncated_to = Some(watermarks.end);
-                marker.halt_id = settings.new_halt_id(self.token.partition, offset);
-            }
-            self.check_truncation(settings);
+            self.on_truncated(watermarks.end, settings);
             return None;
         }
         let truncated = self.loaded.as_ref()?.marker.truncated_to.is_some();
@@ -270,7 +265,27 @@ impl PartitionState {
             ..LeftOutCounts::default()
         };
         self.advance(gone.end, left_out);
+        self.on_read(None);
         Some(gone)
+    }
+
+    /// Notes the leader epoch up to which a load has read, or that it moved on without knowing one. An epoch
+    /// that is too low would make the log look truncated, and one that is too high would not.
+    pub fn on_read(&mut self, leader_epoch: Option<i32>) {
+        if let Some(Checkpoint { marker, .. }) = &mut self.loaded {
+            marker.leader_epoch = leader_epoch.and(leader_epoch.max(marker.leader_epoch));
+        }
+    }
+
+    /// Halts the partition, because its log was truncated at `end`.
+    pub fn on_truncated(&mut self, end: Offset, settings: &TxnSettings) {
+        if let Some(Checkpoint { offset, marker }) = &mut self.loaded
+            && marker.truncated_to.is_none()
+        {
+            marker.truncated_to = Some(end);
+            marker.halt_id = settings.new_halt_id(self.token.partition, *offset);
+        }
+        self.check_truncation(settings);
     }
 
     /// Halts the partition if its marker records a log truncation, unless `recovery.offsets` says where
@@ -293,6 +308,7 @@ impl PartitionState {
                 *offset = resume_at;
                 marker.truncated_to = None;
                 marker.halt_id = None;
+                marker.leader_epoch = None;
                 self.offset_halt = None;
             }
             Err(fault) => self.offset_halt = Some(fault),

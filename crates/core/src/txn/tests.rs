@@ -639,6 +639,7 @@ impl Driver {
 fn reset_to(offset: Offset) -> [CommittedOffset; 1] {
     [CommittedOffset {
         offset,
+        leader_epoch: None,
         metadata: String::new(),
     }]
 }

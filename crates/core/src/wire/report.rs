@@ -40,6 +40,9 @@ pub struct LoaderReport {
     /// to, and that are not yet in the operator's record.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub new_tables: Vec<String>,
+    /// Why librdkafka's reader is in use, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reader_fallback: Option<String>,
 }
 
 pub const MAX_TABLE_REPORTS: usize = 128;

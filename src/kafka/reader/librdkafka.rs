@@ -1,4 +1,5 @@
-//! Reads exact offset ranges of a topic at full speed, and fetches nothing between two reads.
+//! Reads offset ranges with librdkafka, for what the direct reader does not speak. [`super`] documents the
+//! methods.
 
 use std::time::{Duration, Instant};
 
@@ -7,47 +8,28 @@ use rdkafka::{
     types::{RDKafkaErrorCode as Code, RDKafkaRespErr},
 };
 use routineload_core::{
-    Fault, Offset, OffsetRange, Partition, Reason, config::plan::Source, topic::Record,
+    Fault, Offset, OffsetRange, Partition, Reason,
+    config::plan::Source,
+    schedule::memory::QUEUE_BYTES,
+    topic::{Flow, Polled, Record},
 };
 
 use super::{
-    errors::from_code,
+    Cause, RangeFailure, RangeProgress,
     fetch_size::{self, FetchSize},
     fetcher::{Fetcher, MEMORY_PROPERTIES, Message, Settings},
 };
+use crate::kafka::errors::from_code;
 
 /// How long a scan goes without a message before it turns statistics on, to see whether librdkafka is skipping
 /// aborted records.
 const IDLE_BEFORE_STATISTICS: Duration = Duration::from_secs(2);
 
-/// A consumer that belongs to no group, and reads offset ranges on demand, one [`Scan`] at a time.
 pub struct Reader {
     source: Source,
     fetcher: Fetcher,
     /// The adaptive fetch size. `None` if the job sets any of [`MEMORY_PROPERTIES`] itself.
     fetch_size: Option<FetchSize>,
-}
-
-/// What the callback of [`Scan::poll`] decides about a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    /// Consume the message and continue.
-    Take,
-    /// Leave the message unconsumed, and end its partition's range.
-    StopPartition,
-    /// Leave the message unconsumed, and end every range.
-    StopAll,
-}
-
-/// The result of one [`Scan::poll`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Polled {
-    /// The scan made progress, with or without a message.
-    More,
-    /// Nothing arrived within the wait.
-    Idle,
-    /// Every range has ended. [`Scan::faults`] shows which of them failed.
-    Done,
 }
 
 impl Reader {
@@ -63,7 +45,6 @@ impl Reader {
         })
     }
 
-    /// Makes later scans read another topic of the same cluster.
     pub fn set_topic(&mut self, topic: &str) -> Result<(), Fault> {
         if self.source.topic != topic {
             self.fetcher.set_topic(topic)?;
@@ -72,7 +53,6 @@ impl Reader {
         Ok(())
     }
 
-    /// Starts fetching `ranges`, of which there may be at most one for each partition.
     pub fn scan(&mut self, ranges: &[OffsetRange]) -> Scan<'_> {
         if let Some(size) = &mut self.fetch_size {
             size.begin_scan();
@@ -130,14 +110,6 @@ struct Cursor {
     failure: Option<RangeFailure>,
 }
 
-struct RangeFailure {
-    fault: Fault,
-    /// The first offset of the record batch that could not be decoded, if that was the cause.
-    unreadable_batch: Option<Offset>,
-}
-
-/// A read of some offset ranges, in progress. A range ends by offset and not by a count of messages, because
-/// compaction and Kafka's transaction markers leave gaps.
 pub struct Scan<'a> {
     reader: &'a mut Reader,
     /// One cursor for each range, sorted by partition.
@@ -149,9 +121,7 @@ pub struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    /// Calls `visit` with the messages that have arrived, in order within each partition. Waits up to `wait` if
-    /// there are none.
-    pub fn poll(&mut self, wait: Duration, visit: impl FnMut(&Record<'_>) -> Flow) -> Polled {
+    pub fn poll(&mut self, wait: Duration, visit: &mut dyn FnMut(&Record<'_>) -> Flow) -> Polled {
         if self.open == 0 {
             return Polled::Done;
         }
@@ -337,7 +307,11 @@ impl Scan<'_> {
             );
             cursor.failure = Some(RangeFailure {
                 fault: self.reader.fetcher.fault(code, action),
-                unreadable_batch: is_unreadable.then_some(raw.offset),
+                cause: if is_unreadable {
+                    Cause::UnreadableBatchAt(raw.offset)
+                } else {
+                    Cause::Other
+                },
             });
         }
         self.close(index);
@@ -357,36 +331,24 @@ impl Scan<'_> {
         }
     }
 
-    /// Returns, for each partition, the offset below which every message was consumed.
-    pub fn positions(&self) -> impl Iterator<Item = (Partition, Offset)> {
-        self.cursors
-            .iter()
-            .map(|cursor| (cursor.range.partition, cursor.position))
+    pub fn progress(&self) -> impl Iterator<Item = (Partition, RangeProgress)> {
+        self.cursors.iter().map(|cursor| {
+            let progress = RangeProgress {
+                failure: cursor.failure.clone(),
+                ..RangeProgress::at(cursor.position)
+            };
+            (cursor.range.partition, progress)
+        })
     }
 
-    /// Returns the errors that ended ranges early.
-    pub fn faults(&self) -> impl Iterator<Item = (Partition, &Fault)> {
-        self.cursors
-            .iter()
-            .filter_map(|cursor| Some((cursor.range.partition, &cursor.failure.as_ref()?.fault)))
+    /// The next scan's queue may grow to [`QUEUE_BYTES`], however small this one's was.
+    pub fn memory(&self) -> u64 {
+        match self.queue_peak {
+            0 => 0,
+            peak => peak.max(QUEUE_BYTES),
+        }
     }
 
-    /// Returns the first offset of the record batch that ended a partition's range because it could not be
-    /// decoded.
-    pub fn unreadable_batch(&self, partition: Partition) -> Option<Offset> {
-        let found = self
-            .cursors
-            .binary_search_by_key(&partition, |c| c.range.partition);
-        self.cursors[found.ok()?].failure.as_ref()?.unreadable_batch
-    }
-
-    /// Returns an estimate of the peak memory of the fetched messages, in bytes.
-    pub fn queue_peak(&self) -> u64 {
-        self.queue_peak
-    }
-
-    /// Fails the ranges that are still open with a timeout. Call this when a scan stays [`Polled::Idle`] for
-    /// too long.
     pub fn time_out(&mut self) {
         let fault = self
             .reader
@@ -396,15 +358,6 @@ impl Scan<'_> {
             cursor.failure = Some(fault.clone().into());
         }
         self.close_all();
-    }
-}
-
-impl From<Fault> for RangeFailure {
-    fn from(fault: Fault) -> Self {
-        Self {
-            fault,
-            unreadable_batch: None,
-        }
     }
 }
 

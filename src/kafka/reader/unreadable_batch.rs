@@ -2,9 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use routineload_core::{Fault, Offset, OffsetRange, Partition};
+use routineload_core::{
+    Fault, Offset, OffsetRange, Partition,
+    topic::{Flow, Polled},
+};
 
-use super::{Flow, Polled, Reader};
+use super::{Cause, Reader};
 
 const POLL_WAIT: Duration = Duration::from_millis(50);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,11 +33,15 @@ pub fn end_of_record_batch(
         while scan.poll(POLL_WAIT, |_| Flow::StopAll) != Polled::Done {
             if Instant::now() > deadline {
                 scan.time_out();
-                let fault = scan.faults().next().map(|(_, fault)| fault.clone());
+                let fault = scan.faults().next().map(|(_, fault)| fault);
                 return fault.map_or(Ok(false), Err);
             }
         }
-        Ok(scan.unreadable_batch(partition) == Some(first))
+        let failure = scan
+            .progress()
+            .into_values()
+            .find_map(|range| range.failure);
+        Ok(failure.is_some_and(|failure| failure.cause == Cause::UnreadableBatchAt(first)))
     })
 }
 

@@ -1,4 +1,4 @@
-//! The librdkafka client behind a [`Reader`](super::Reader). It starts and stops fetching partitions, and
+//! The librdkafka client behind a [`Reader`](super::librdkafka::Reader). It starts and stops fetching partitions, and
 //! returns messages without copying them.
 //!
 //! It calls librdkafka's batch API directly, because the `rdkafka` crate allocates for every message, drops the
@@ -23,7 +23,7 @@ use routineload_core::{
     topic::{Header, Record, RecordExtras},
 };
 
-use super::{
+use crate::kafka::{
     config::consumer_config,
     context::{ErrorContext, serve_events},
     errors::{from_code, from_error},
