@@ -14,7 +14,7 @@ conformance: export CONFORMANCE_USER = $(if $(filter command,$(origin USER)),$(U
 conformance: export CONFORMANCE_PASSWORD = $(value PASSWORD)
 
 .NOTPARALLEL:
-.PHONY: help demo test generate lint advisories unit integration e2e package-test cutover failover upgrade cdc old-kafka sim chaos soak fuzz bench outside conformance
+.PHONY: help demo test generate lint advisories unit integration e2e e2e-oldest image-test package-test cutover failover upgrade cdc old-kafka sim chaos soak fuzz bench outside conformance
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -43,6 +43,12 @@ integration: ## Tests against a real Kafka broker, with the short chaos run
 
 e2e: ## Tests on a real Kubernetes cluster; needs root. KEEP=1 leaves it up
 	hack/e2e.sh $(FILTER)
+
+e2e-oldest: ## The same on the oldest Kubernetes that the chart accepts
+	CLUSTER_VERSION=1.29.4 hack/e2e.sh $(FILTER)
+
+image-test: ## Run the Dockerfile with buildah, on a stand-in for its first stage; needs root
+	hack/image.sh
 
 package-test: ## Install from the crate, Git, the chart and install.yaml, and run the quick start on each; needs root
 	hack/package.sh

@@ -4435,13 +4435,14 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
+  # The operator deletes nothing. On OpenShift, giving an owner to an object that has none takes the right to delete it.
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [create, patch]
+    verbs: [create, patch, delete]
   # A job with several topics has a ConfigMap that records which of them have started.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, create, patch]
+    verbs: [get, create, patch, delete]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]

@@ -1,7 +1,12 @@
-//! TLS settings and defaults for the crate's HTTP clients. No client follows redirects automatically or uses a
-//! proxy.
+//! TLS settings and defaults for the crate's HTTP clients, and the addresses of its servers. No client follows
+//! redirects automatically or uses a proxy.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use routineload_core::{Fault, Reason, config::security::Tls};
 use rustls::{
@@ -13,6 +18,25 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use url::Url;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The addresses for a server to try in turn: the one that was `given`, or else `port` on all of the pod's.
+/// An IPv6 socket takes IPv4 connections too. The IPv4 address is for a kernel that has no IPv6.
+pub fn listen_addresses(given: Option<SocketAddr>, port: u16) -> Vec<SocketAddr> {
+    match given {
+        Some(address) => vec![address],
+        None => vec![
+            (Ipv6Addr::UNSPECIFIED, port).into(),
+            (Ipv4Addr::UNSPECIFIED, port).into(),
+        ],
+    }
+}
+
+/// Listens on the first of `addresses` that can be bound.
+pub async fn listen(addresses: &[SocketAddr]) -> anyhow::Result<tokio::net::TcpListener> {
+    tokio::net::TcpListener::bind(addresses)
+        .await
+        .map_err(|error| anyhow::anyhow!("cannot listen on {}: {error}", addresses[0]))
+}
 
 /// Returns the message of the innermost error, which says what happened. The outer errors only say where.
 pub fn cause(mut error: &dyn Error) -> String {

@@ -35,6 +35,12 @@ operator:
   tolerations: []
   affinity: {}
   podAnnotations: {}
+  # The chart's own labels win over these.
+  podLabels: {}
+  # For the operator's Deployment.
+  labels: {}
+  serviceAccount:
+    annotations: {}
 
 loader:
   # Such as [{name: registry}]. They must exist in each job's namespace. If there are none,
@@ -61,7 +67,12 @@ networkPolicy:
   egress: []
   # Added to those rules. Give each a `to` to narrow it.
   dns:
-    ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    # A policy names the pod's port and not the Service's. OpenShift's DNS pods listen on 5353.
+    ports:
+      - {port: 53, protocol: UDP}
+      - {port: 53, protocol: TCP}
+      - {port: 5353, protocol: UDP}
+      - {port: 5353, protocol: TCP}
   apiServer:
     ports: [{port: 443}, {port: 6443}]
 

@@ -120,8 +120,11 @@ start kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --sec
 start kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
 start kubelet --kubeconfig kubeconfig --config kubelet.yaml --root-dir "$STATE/kubelet" \
   --cert-dir "$STATE/kubelet/pki" --node-ip "$NODE_IP"
+# In 1.29 the nftables mode is still alpha, and older kernels refuse its rules.
+proxy_mode=nftables
+[[ $(kube-proxy --version) != *v1.29.* ]] || proxy_mode=iptables
 # Masquerading brings replies between pods back through the node, with or without br_netfilter.
-start kube-proxy --kubeconfig kubeconfig --proxy-mode nftables --masquerade-all \
+start kube-proxy --kubeconfig kubeconfig --proxy-mode "$proxy_mode" --masquerade-all \
   --cluster-cidr "$POD_RANGE" --conntrack-max-per-core 0
 start coredns -conf Corefile
 

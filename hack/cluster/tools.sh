@@ -2,14 +2,16 @@
 # The programs that make up the cluster. Each function installs some and adds them to TOOL_PATH.
 
 KUBERNETES_VERSION=1.34.3
+# The release of the cluster itself. `make e2e-oldest` sets it.
+CLUSTER_VERSION=${CLUSTER_VERSION:-$KUBERNETES_VERSION}
 
 client_tools() {
   conda_tools clients "kubernetes-client=$KUBERNETES_VERSION" kubernetes-helm=4.2.0
 }
 
 node_tools() {
-  apt_install ca-certificates iproute2 nftables openssl
-  conda_tools node "kubernetes-server=$KUBERNETES_VERSION" "kubernetes-node=$KUBERNETES_VERSION" \
+  apt_install ca-certificates iproute2 iptables nftables openssl
+  conda_tools node "kubernetes-server=$CLUSTER_VERSION" "kubernetes-node=$CLUSTER_VERSION" \
     etcd=3.4.16 runc=1.4.1 coredns=1.8.4
   # Debian's release pins these. Unpacked rather than installed, they start no service and do not
   # displace Docker's containerd.

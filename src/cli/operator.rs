@@ -12,10 +12,7 @@ use std::{
 use anyhow::Context;
 use k8s_openapi::api::core::v1::ResourceRequirements;
 use prometheus_client::registry::Registry;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
@@ -25,7 +22,7 @@ use crate::{
         self, LoaderSettings, Metrics, RolloutSettings, Settings, leader::Election,
         slots::SlotService,
     },
-    telemetry,
+    net, telemetry,
 };
 
 #[derive(clap::Args)]
@@ -50,13 +47,13 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     slots_url: Url,
 
-    /// Where loaders report and lease slots.
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8081")]
-    slots_listen: SocketAddr,
+    /// Where loaders report and lease slots. By default, port 8081 of every IPv4 and IPv6 address.
+    #[arg(long, value_name = "ADDRESS")]
+    slots_listen: Option<SocketAddr>,
 
-    /// Where /healthz, /readyz and /metrics are served.
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
-    listen: SocketAddr,
+    /// Where /healthz, /readyz and /metrics are served. By default, port 8080 of every IPv4 and IPv6 address.
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
 
     /// The least time between two status writes that only refresh figures, such as lag.
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
@@ -117,20 +114,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
 
     let ready = Arc::new(AtomicBool::new(false));
-    let cannot_listen = |address| format!("cannot listen on {address}");
     let mut registry = Registry::default();
     let metrics = Metrics::register(&mut registry);
-    telemetry::serve(args.listen, registry.into(), ready.clone())
-        .await
-        .with_context(|| cannot_listen(args.listen))?;
+    let listener = net::listen(&net::listen_addresses(args.listen, 8080)).await?;
+    telemetry::serve(listener, registry.into(), ready.clone());
     let set_ready = || ready.store(true, Ordering::Relaxed);
 
     // Runs one term as the leader. Each term starts with fresh state, since the previous term's slot leases are
     // stale.
     let lead = async || {
-        let listener = TcpListener::bind(args.slots_listen)
-            .await
-            .with_context(|| cannot_listen(args.slots_listen))?;
+        let listener = net::listen(&net::listen_addresses(args.slots_listen, 8081)).await?;
         let slots = SlotService::new(client.clone());
         // When the term ends, this also closes the open connections, which would keep loaders from reaching the
         // next leader.

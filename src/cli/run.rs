@@ -22,7 +22,7 @@ use crate::{
     api::{manifests::Manifests, units::Size},
     import,
     loader::{Loader, Mode, OperatorClient, Options},
-    telemetry,
+    net, telemetry,
     warehouse::CredentialsSource,
 };
 
@@ -60,8 +60,8 @@ pub struct PodArgs {
     token_file: PathBuf,
     #[arg(long)]
     topics_file: Option<PathBuf>,
-    #[arg(long, default_value = "0.0.0.0:8080")]
-    listen: SocketAddr,
+    #[arg(long)]
+    listen: Option<SocketAddr>,
     /// A variable and not a flag, so that an earlier release's loader starts from the same pod template.
     #[arg(long, env = "ROUTINELOAD_MEMORY_LIMIT")]
     memory_limit: Option<Size>,
@@ -86,7 +86,7 @@ pub async fn standalone(args: Args) -> anyhow::Result<()> {
             until_caught_up: args.until_caught_up,
         },
     };
-    run_loader(options, Some(plans), args.listen).await
+    run_loader(options, Some(plans), args.listen.map(|one| vec![one])).await
 }
 
 /// Runs `routineload loader`.
@@ -111,15 +111,16 @@ pub async fn pod(args: PodArgs) -> anyhow::Result<()> {
             topics_file: args.topics_file,
         },
     };
-    run_loader(options, Some(plans), Some(args.listen)).await
+    let listen = net::listen_addresses(args.listen, 8080);
+    run_loader(options, Some(plans), Some(listen)).await
 }
 
 /// Runs a loader until it finishes or a signal stops it. `plans` delivers plans with changed Secrets, and
-/// `listen` is the address for metrics and kubelet probes.
+/// `listen` has the addresses to try for metrics and kubelet probes.
 pub(super) async fn run_loader(
     options: Options,
     plans: Option<watch::Receiver<JobPlan>>,
-    listen: Option<SocketAddr>,
+    listen: Option<Vec<SocketAddr>>,
 ) -> anyhow::Result<()> {
     telemetry::init_logs();
     let stop = stop_on_signal()?;
@@ -128,9 +129,7 @@ pub(super) async fn run_loader(
     if let Some(listen) = listen {
         // The pod is always ready: a stall shows in the job's status, and must not block a rollout.
         let ready = Arc::new(AtomicBool::new(true));
-        telemetry::serve(listen, Arc::new(registry), ready)
-            .await
-            .with_context(|| format!("cannot listen on {listen}"))?;
+        telemetry::serve(net::listen(&listen).await?, Arc::new(registry), ready);
     }
     loader.run(stop).await.map_err(|faults| {
         if faults.is_empty() {

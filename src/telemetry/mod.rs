@@ -5,7 +5,6 @@ mod tests;
 
 use std::{
     io::IsTerminal,
-    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -43,12 +42,8 @@ pub(crate) fn page(registry: &Registry) -> Result<String, std::fmt::Error> {
     encode(&mut text, registry).map(|()| text)
 }
 
-/// Serves `/healthz`, `/readyz` and `/metrics` in the background. Fails only if it cannot listen.
-pub async fn serve(
-    listen: SocketAddr,
-    registry: Arc<Registry>,
-    ready: Arc<AtomicBool>,
-) -> std::io::Result<()> {
+/// Serves `/healthz`, `/readyz` and `/metrics` in the background.
+pub fn serve(listener: TcpListener, registry: Arc<Registry>, ready: Arc<AtomicBool>) {
     let readyz = move || async move {
         if ready.load(Ordering::Relaxed) {
             StatusCode::OK
@@ -65,7 +60,5 @@ pub async fn serve(
         .route("/healthz", get(|| async { StatusCode::OK }))
         .route("/readyz", get(readyz))
         .route("/metrics", get(metrics));
-    let listener = TcpListener::bind(listen).await?;
     tokio::spawn(axum::serve(listener, routes).into_future());
-    Ok(())
 }

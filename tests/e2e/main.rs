@@ -5,6 +5,7 @@
 mod bad_rows;
 mod cdc;
 mod check;
+mod clusters;
 mod deletion;
 mod duplicates;
 mod faults;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{
     Fixture,
-    api::{self, ApiError, matches, merged},
+    api::{self, ApiError, matches, merged, text},
 };
 
 #[track_caller]
@@ -218,7 +218,12 @@ fn kubectl_explains_lists_and_scales_a_job() {
     assert!(explained.contains("The most bytes"), "{explained}");
 
     let by_target = format!("spec.target.name={}", fixture.namespace);
-    let listed = fixture.kubectl(&["get", "rlj", "--field-selector", &by_target]);
+    let listed = fixture.kubectl(&["get", "rlj"]);
+    let minor = text(&api::get("/version")["minor"]).parse::<u32>().unwrap();
+    if minor >= 31 {
+        let selected = fixture.kubectl(&["get", "rlj", "--field-selector", &by_target]);
+        assert!(selected.contains("orders"), "{selected}");
+    }
     let row: Vec<_> = listed.lines().nth(1).unwrap().split_whitespace().collect();
     assert_eq!(row[..4], ["orders", "False", "Stalled", "0"], "{listed}");
 

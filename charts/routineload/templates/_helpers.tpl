@@ -22,3 +22,14 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
+
+{{- /* Takes the root context and the user's labels. Prints the chart's labels, and then the user's other ones. */}}
+{{- define "routineload.labelsWith" -}}
+{{- $own := include "routineload.labels" (first .) }}
+{{- $own }}
+{{- range $key, $value := last . }}
+{{- if not (or (hasKey (fromYaml $own) $key) (hasPrefix "routineload.dev/" $key)) }}
+{{ $key | quote }}: {{ $value | quote }}
+{{- end }}
+{{- end }}
+{{- end }}

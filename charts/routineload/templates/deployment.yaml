@@ -5,7 +5,7 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "routineload.labels" . | nindent 4 }}
+    {{- include "routineload.labelsWith" (list . .Values.operator.labels) | nindent 4 }}
 spec:
   replicas: {{ .Values.operator.replicas }}
   # A standby is ready too, so an update never waits for the lease.
@@ -18,7 +18,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "routineload.labels" . | nindent 8 }}
+        {{- include "routineload.labelsWith" (list . .Values.operator.podLabels) | nindent 8 }}
       {{- with .Values.operator.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

@@ -16,10 +16,10 @@ rules:
   {{- if has $namespace $.Values.jobNamespaces }}
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [create, patch]
+    verbs: [create, patch, delete]
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, create, patch]
+    verbs: [get, create, patch, delete]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -6,6 +6,10 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "routineload.labels" . | nindent 4 }}
+  {{- with (.Values.operator.serviceAccount).annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -32,13 +36,14 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
+  # The operator deletes nothing. On OpenShift, giving an owner to an object that has none takes the right to delete it.
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [create, patch]
+    verbs: [create, patch, delete]
   # A job with several topics has a ConfigMap that records which of them have started.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, create, patch]
+    verbs: [get, create, patch, delete]
   {{- end }}
   - apiGroups: [events.k8s.io]
     resources: [events]

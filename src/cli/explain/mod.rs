@@ -168,9 +168,11 @@ async fn look_up(client: Client, subject: &Subject) -> anyhow::Result<Explanatio
         ),
         target => target?,
     };
-    let by_target = ListParams::default().fields(&format!("spec.target.name={name}"));
-    let jobs = Api::<RoutineLoadJob>::all(client).list(&by_target).await;
-    Ok(explain_target(target, jobs.ok().map(|list| list.items)))
+    // A field selector would need Kubernetes 1.31.
+    let everywhere = Api::<RoutineLoadJob>::all(client);
+    let jobs = everywhere.list(&ListParams::default()).await.ok();
+    let jobs = jobs.map(|jobs| jobs.into_iter().filter(|job| job.spec.target.name == *name));
+    Ok(explain_target(target, jobs.map(Iterator::collect)))
 }
 
 /// The tables in the operator's record of a job that has several.

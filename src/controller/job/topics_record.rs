@@ -29,6 +29,8 @@ const REWRITE_INTERVAL: Duration = Duration::from_mins(1);
 #[derive(Default)]
 pub struct TopicsRecord {
     stored: Option<(TopicHistory, Instant)>,
+    /// Whether the ConfigMap has no owner, and so must be written even if it is up to date.
+    is_orphan: bool,
 }
 
 impl TopicsRecord {
@@ -63,6 +65,7 @@ impl TopicsRecord {
             let text = map.data.as_ref().and_then(|data| data.get(RECORD_KEY));
             let history = TopicHistory::read(text.map_or("", String::as_str))?;
             self.stored = Some((history, Instant::now()));
+            self.is_orphan = map.owner_references().is_empty();
         }
         Ok(self.stored.as_ref().map(|(history, _)| history.clone()))
     }
@@ -79,7 +82,9 @@ impl TopicsRecord {
         let owner = context
             .job(job)
             .and_then(|job| job.controller_owner_ref(&()));
-        let Some(owner) = owner.filter(|_| !self.stored.as_ref().is_some_and(is_stored)) else {
+        let Some(owner) =
+            owner.filter(|_| self.is_orphan || !self.stored.as_ref().is_some_and(is_stored))
+        else {
             return Ok(());
         };
         let name = record_name(&job.name);
@@ -97,6 +102,7 @@ impl TopicsRecord {
         let written = with_timeout(api.patch(&name, &params, &Patch::Apply(manifest))).await;
         written.map_err(|error| refused("write", &name, &error))?;
         self.stored = Some((history, Instant::now()));
+        self.is_orphan = false;
         Ok(())
     }
 }

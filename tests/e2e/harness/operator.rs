@@ -35,6 +35,10 @@ pub fn install() {
         clear_earlier_run();
         api::apply(&restricted_namespace(NAMESPACE));
         deploy(CHART, json!({}));
+        // Discovery lags behind a new CRD, and kubectl would cache an answer that lacks it.
+        kit::eventually("kubectl to know the CRDs", kit::PATIENCE, || {
+            api::run("kubectl", &["api-resources"]).contains("rlj")
+        });
     });
     *INSTALLED;
 }
