@@ -238,6 +238,17 @@ spec:
                   onTopicRecreated: Halt
                 description: What to do when messages cannot be loaded. By default nothing is dropped.
                 properties:
+                  deadLetterCompression:
+                    description: >-
+                      How dead letters are compressed, for a service that takes only some codecs. If
+                      unset, Lz4.
+                    enum:
+                    - None
+                    - Gzip
+                    - Snappy
+                    - Lz4
+                    - Zstd
+                    type: string
                   deadLetterTopic:
                     description: "The topic for onBadRow: DeadLetter, on the job's own brokers. It must exist. Jobs may share one."
                     maxLength: 249
@@ -351,6 +362,8 @@ spec:
                   rule: >-
                     (has(self.onBadRow) && self.onBadRow == 'DeadLetter') ==
                     has(self.deadLetterTopic)
+                - message: deadLetterCompression needs deadLetterTopic
+                  rule: has(self.deadLetterTopic) || !has(self.deadLetterCompression)
                 - message: "maxBadRows, maxBadRatio and holdFor need onBadRow: Skip or DeadLetter"
                   rule: >-
                     (has(self.onBadRow) && self.onBadRow != 'Halt') || !(has(self.maxBadRows) ||
@@ -1680,6 +1693,16 @@ spec:
                         maxProperties: 16
                         type: object
                     type: object
+                  serviceAccountName:
+                    description: >-
+                      The pods' ServiceAccount, by which they can log in to Amazon MSK. They get no
+                      token for the API server. If unset, the namespace's default one.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "must be a Kubernetes name: lower-case letters, digits, '-' and '.'"
+                      rule: >-
+                        self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
                   tolerations:
                     description: The taints that the pods tolerate, as in a pod's spec.
                     items:
@@ -2424,6 +2447,16 @@ spec:
                     maxItems: 32
                     minItems: 1
                     type: array
+                  clientIdSuffix:
+                    description: >-
+                      Text to add to the client.id of every Kafka client, after a comma. WarpStream
+                      reads settings there, such as warpstream_az=us-east-1a.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: may hold only printable ASCII, with no spaces
+                      rule: self.matches(r'^([!-~]*)$')
                   endAt:
                     description: "Makes the job a backfill, which loads what lies before this and finishes as Completed: an RFC 3339 time, or Latest for the topic's end at the job's first start. Cannot change."
                     maxLength: 40
@@ -2467,6 +2500,12 @@ spec:
                         the consumer group cannot change, since the job's progress depends on it;
                         create another job
                       rule: self == oldSelf
+                  maxMarkerBytes:
+                    description: "The most that the brokers store as the metadata of a committed offset, which is where the job keeps its markers: their offset.metadata.max.bytes. If unset, 4096, which is Kafka's default."
+                    format: int32
+                    maximum: 4096
+                    minimum: 1024
+                    type: integer
                   properties:
                     additionalProperties:
                       maxLength: 256
@@ -2499,13 +2538,162 @@ spec:
                       Logs in by SASL. Without `tls`, PLAIN sends its password and OAUTHBEARER its
                       token in the clear. A changed Secret is picked up with no restart.
                     properties:
+                      aws:
+                        description: The region and the role, for AWS_MSK_IAM.
+                        properties:
+                          externalId:
+                            description: The external id that the role's trust policy asks of the keys in secretRef.
+                            maxLength: 1224
+                            minLength: 2
+                            type: string
+                          region:
+                            description: The cluster's region, such as eu-west-1.
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a region, such as eu-west-1
+                              rule: self.matches(r'^([a-z]+(-[a-z]+)+-[0-9]+)$')
+                          roleArn:
+                            description: "The IAM role to assume: with the keys in secretRef, or else as podTemplate.serviceAccountName."
+                            maxLength: 2048
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a role's ARN, such as arn:aws:iam::123456789012:role/orders
+                              rule: self.matches(r'^(arn:[a-z-]+:iam::[0-9]{12}:role/[!-~]+)$')
+                          stsUrl:
+                            description: >-
+                              The Security Token Service in that region, such as
+                              `https://sts.eu-west-1.amazonaws.com`, or a VPC endpoint for it. Required with roleArn.
+                            maxLength: 512
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an https URL, with no login or query
+                              rule: >-
+                                self.matches(r'^(https://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]{1,5})?(/[A-Za-z0-9._~:/%-]*)?)$')
+                          tls:
+                            description: For an stsUrl with a private CA.
+                            properties:
+                              caSecretRef:
+                                description: >-
+                                  A Secret in the job's namespace with the CA certificates to trust. If unset,
+                                  the public authorities are trusted. The server's name is always checked.
+                                properties:
+                                  key:
+                                    description: >-
+                                      The key that holds the certificates, in PEM. If unset, ca.crt and any ca-*.crt
+                                      beside it, which is where Strimzi keeps a CA that it is replacing.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: may hold only letters, digits, '.', '_' and '-'
+                                      rule: self.matches(r'^([A-Za-z0-9._-]*)$')
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: "must be a Kubernetes name: lower-case letters, digits, '-' and '.'"
+                                      rule: >-
+                                        self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                                required:
+                                - name
+                                type: object
+                              certificateSecretRef:
+                                description: "For mutual TLS: a Secret in the job's namespace with the keys tls.crt and tls.key, as cert-manager writes them, or user.crt and user.key, as Strimzi does."
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: "must be a Kubernetes name: lower-case letters, digits, '-' and '.'"
+                                      rule: >-
+                                        self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                                required:
+                                - name
+                                type: object
+                            type: object
+                        required:
+                        - region
+                        type: object
+                        x-kubernetes-validations:
+                        - message: stsUrl, externalId and tls need roleArn
+                          rule: >-
+                            has(self.roleArn) || !(has(self.stsUrl) || has(self.externalId) ||
+                            has(self.tls))
+                      kerberos:
+                        description: The principal and the realm, for GSSAPI.
+                        properties:
+                          brokerRealm:
+                            description: The brokers' realm, if it is another one, which trusts the principal's.
+                            properties:
+                              kdcs:
+                                description: The realm's KDCs, each as host:port.
+                                items:
+                                  maxLength: 260
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be one host:port, such as kdc.example.com:88
+                                    rule: self.matches(r'^((\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+):[0-9]{1,5})$')
+                                maxItems: 8
+                                minItems: 1
+                                type: array
+                              name:
+                                description: The realm's name.
+                                maxLength: 255
+                                minLength: 1
+                                type: string
+                                x-kubernetes-validations:
+                                - message: may hold only letters, digits, '.', '_' and '-'
+                                  rule: self.matches(r'^([A-Za-z0-9._-]*)$')
+                            required:
+                            - kdcs
+                            - name
+                            type: object
+                          kdcs:
+                            description: The KDCs of the principal's realm, each as host:port.
+                            items:
+                              maxLength: 260
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be one host:port, such as kdc.example.com:88
+                                rule: self.matches(r'^((\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+):[0-9]{1,5})$')
+                            maxItems: 8
+                            minItems: 1
+                            type: array
+                          principal:
+                            description: >-
+                              The principal to log in as, with its realm, such as orders@EXAMPLE.COM. The
+                              keytab must have its keys.
+                            maxLength: 512
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a principal with its realm, such as orders@EXAMPLE.COM
+                              rule: self.matches(r'^([^@\\\x00-\x1f\x7f]+@[A-Za-z0-9._-]+)$')
+                          serviceName:
+                            description: >-
+                              The brokers' sasl.kerberos.service.name. A broker's principal is this name, a
+                              slash, and the host name by which the broker is reached. If unset, kafka.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: may hold only letters, digits, '.', '_' and '-'
+                              rule: self.matches(r'^([A-Za-z0-9._-]*)$')
+                        required:
+                        - kdcs
+                        - principal
+                        type: object
                       mechanism:
-                        description: The mechanism, by Kafka's name for it.
+                        description: The mechanism, by Kafka's name for it. GSSAPI is Kerberos.
                         enum:
                         - PLAIN
                         - SCRAM-SHA-256
                         - SCRAM-SHA-512
                         - OAUTHBEARER
+                        - GSSAPI
+                        - AWS_MSK_IAM
                         type: string
                       oauth:
                         description: Where OAUTHBEARER gets its tokens, by the client credentials grant.
@@ -2515,6 +2703,15 @@ spec:
                             maxLength: 1024
                             minLength: 1
                             type: string
+                          extensions:
+                            additionalProperties:
+                              maxLength: 256
+                              type: string
+                            description: >-
+                              SASL extensions to send to the brokers with each token. Confluent Cloud wants
+                              logicalCluster, and takes identityPoolId.
+                            maxProperties: 16
+                            type: object
                           scope:
                             description: The scopes to ask for, separated by spaces.
                             maxLength: 1024
@@ -2581,7 +2778,9 @@ spec:
                         description: >-
                           A Secret in the job's namespace with the keys username and password, or the
                           Secret of a Strimzi KafkaUser. For OAUTHBEARER its keys are clientId and
-                          clientSecret.
+                          clientSecret, for GSSAPI keytab, and for AWS_MSK_IAM accessKeyId, secretAccessKey and
+                          optionally sessionToken. AWS_MSK_IAM without it logs in as
+                          podTemplate.serviceAccountName.
                         properties:
                           name:
                             description: The Secret's name.
@@ -2596,11 +2795,17 @@ spec:
                         type: object
                     required:
                     - mechanism
-                    - secretRef
                     type: object
                     x-kubernetes-validations:
                     - message: mechanism OAUTHBEARER needs oauth, and no other mechanism takes it
                       rule: (self.mechanism == 'OAUTHBEARER') == has(self.oauth)
+                    - message: mechanism GSSAPI needs kerberos, and no other mechanism takes it
+                      rule: (self.mechanism == 'GSSAPI') == has(self.kerberos)
+                    - message: mechanism AWS_MSK_IAM needs aws, and no other mechanism takes it
+                      rule: (self.mechanism == 'AWS_MSK_IAM') == has(self.aws)
+                    - fieldPath: .secretRef
+                      message: is required
+                      rule: has(self.secretRef) || has(self.aws)
                   startFrom:
                     default: Earliest
                     description: "Where to begin: Earliest, Latest, or an RFC 3339 time such as 2026-01-31T08:00:00Z. Used once, at the job's first start, and only for partitions that have no offset in the group. Partitions that are added later are read from their beginning."
@@ -2638,7 +2843,7 @@ spec:
                       caSecretRef:
                         description: >-
                           A Secret in the job's namespace with the CA certificates to trust. If unset,
-                          the public authorities are trusted. The server's name is always checked.
+                          the public authorities are trusted.
                         properties:
                           key:
                             description: >-
@@ -2675,7 +2880,15 @@ spec:
                         required:
                         - name
                         type: object
+                      verifyHostname:
+                        description: >-
+                          If false, a broker's certificate need not be for its host name, and so anyone
+                          with a certificate from that CA can pose as a broker. If unset, true.
+                        type: boolean
                     type: object
+                    x-kubernetes-validations:
+                    - message: "verifyHostname: false needs caSecretRef, since anyone can get a public authority's certificate"
+                      rule: "!has(self.verifyHostname) || self.verifyHostname || has(self.caSecretRef)"
                   topic:
                     description: The topic's name. Cannot change. Set one of topic, topics and topicPattern.
                     maxLength: 249

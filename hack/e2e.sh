@@ -15,6 +15,7 @@ cd "$HACK/.."
 need jq jq
 need lua5.1 lua5.1
 hack/kafka.sh install
+hack/logins.sh install
 # Not Debian's, which cannot discover pods.
 conda_tools prometheus prometheus=2.34.0
 PATH=$TOOL_PATH:$PATH

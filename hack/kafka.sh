@@ -9,6 +9,8 @@
 #                                 one controller.quorum.voters, and a node.id each, form a cluster
 #   kafka.sh tool CLASS ARG...    run one of Kafka's tools, such as TopicCommand,
 #                                 GetOffsetShell or consumer.group.ConsumerGroupCommand
+#
+# KAFKA_EXTRA_CLASSPATH adds classes, such as a login's callback handler.
 set -euo pipefail
 # shellcheck source=hack/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
@@ -16,7 +18,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 KAFKA=$CACHE/kafka-$(fingerprint <"$HACK/kafka/pom.xml")
 # A test broker lives for minutes on few cores: it should start quickly and compile little.
 JAVA=(java -Xmx768m -Xms64m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData
-  -Djava.net.preferIPv4Stack=true -cp "$KAFKA/libs/*"
+  -Djava.net.preferIPv4Stack=true -cp "$KAFKA/libs/*${KAFKA_EXTRA_CLASSPATH:+:$KAFKA_EXTRA_CLASSPATH}"
   -Dorg.slf4j.simpleLogger.defaultLogLevel=warn
   -Dorg.slf4j.simpleLogger.showDateTime=true -Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS)
 

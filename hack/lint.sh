@@ -25,6 +25,7 @@ shellcheck --external-sources .ci/run "${scripts[@]}"
 actionlint .github/workflows/*.yaml
 luacheck --quiet --std lua51 --read-globals obj -- gitops
 hack/outside.sh build
+hack/logins.sh install
 helm lint --strict charts/routineload
 promtool test rules tests/alerts.yaml
 hack/generate.sh check

@@ -8,6 +8,9 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::{BodyExt, Limited};
 use routineload_core::{Fault, Reason, config::security::Tls};
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore,
@@ -18,6 +21,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use url::Url;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_SHORT_REPLY_BYTES: usize = 256 << 10;
 
 /// The addresses for a server to try in turn: the one that was `given`, or else `port` on all of the pod's.
 /// An IPv6 socket takes IPv4 connections too. The IPv4 address is for a kernel that has no IPv6.
@@ -83,13 +87,18 @@ fn with_trust_roots(
     if https && ca.is_none() {
         return builder.with_platform_verifier().map_err(setup_failed);
     }
+    Ok(builder.with_root_certificates(trust_roots(ca)?))
+}
+
+/// The certificates in `ca`, and no others.
+pub fn trust_roots(ca: Option<&str>) -> Result<RootCertStore, Fault> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(ca.unwrap_or_default()) {
         roots
             .add(certificate)
             .map_err(|error| invalid_secret("a CA certificate", error))?;
     }
-    Ok(builder.with_root_certificates(roots))
+    Ok(roots)
 }
 
 /// Parses PEM certificates. Errors are ignored, because the text was validated when its Secret was read.
@@ -135,4 +144,19 @@ pub fn client(tls: ClientConfig, timeout: Duration) -> Result<reqwest::Client, F
         .pool_max_idle_per_host(2)
         .build()
         .map_err(setup_failed)
+}
+
+/// Sends a request whose reply is short, such as a token. An error is a [`cause`], and does not hold the URL.
+pub async fn short_reply(request: reqwest::RequestBuilder) -> Result<(StatusCode, Bytes), String> {
+    let response = request.send().await;
+    let response = response.map_err(|error| cause(&error.without_url()))?;
+    let (head, body) = http::Response::from(response).into_parts();
+    let body = Limited::new(body, MAX_SHORT_REPLY_BYTES).collect().await;
+    let body = body.map_err(|error| cause(&*error))?;
+    Ok((head.status, body.to_bytes()))
+}
+
+/// Whether the same request may succeed later.
+pub fn is_transient(status: StatusCode) -> bool {
+    status.is_server_error() || matches!(status.as_u16(), 408 | 429)
 }

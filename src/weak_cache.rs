@@ -10,6 +10,11 @@ impl<Key: PartialEq, Value> WeakCache<Key, Value> {
         Self(Mutex::new(Vec::new()))
     }
 
+    /// Returns the live value for `key`, if there is one.
+    pub fn get(&self, key: Key) -> Option<Arc<Value>> {
+        self.get_or_create(key, || Err(())).ok()
+    }
+
     /// Returns the live value for `key`, or creates one. `create` runs under the cache's lock, so it must not
     /// wait for the network.
     pub fn get_or_create<E>(

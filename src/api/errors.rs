@@ -26,6 +26,10 @@ const DEFAULT_HOLD_FOR: Span = Span::seconds(45);
         "onBadRow: DeadLetter and deadLetterTopic go together: set both or neither",
     ),
     rules::rule(
+        "has(self.deadLetterTopic) || !has(self.deadLetterCompression)",
+        "deadLetterCompression needs deadLetterTopic",
+    ),
+    rules::rule(
         "(has(self.onBadRow) && self.onBadRow != 'Halt') || !(has(self.maxBadRows) || has(self.maxBadRatio) || has(self.holdFor))",
         "maxBadRows, maxBadRatio and holdFor need onBadRow: Skip or DeadLetter",
     ),
@@ -44,6 +48,10 @@ pub struct Errors {
         extend("x-kubernetes-validations" = [rules::kafka_name()])
     )]
     pub dead_letter_topic: Option<String>,
+
+    /// How dead letters are compressed, for a service that takes only some codecs. If unset, Lz4.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_letter_compression: Option<DeadLetterCompression>,
 
     /// How many bad messages a partition may pass over beyond the share that maxBadRatio allows,
     /// and so how many in a row. One more halts it as TooManyBadRows. If unset, 100.
@@ -86,6 +94,28 @@ pub enum OnBadRow {
     Halt,
     Skip,
     DeadLetter,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeadLetterCompression {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+impl DeadLetterCompression {
+    /// Kafka's `compression.type`.
+    fn codec(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Gzip => "gzip",
+            Self::Snappy => "snappy",
+            Self::Lz4 => "lz4",
+            Self::Zstd => "zstd",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -206,6 +236,7 @@ impl Errors {
             on_bad_row: self.plan_bad_rows(reads)?,
             skip_lost_messages: self.on_lost_messages == OnLostMessages::Skip,
             restart_on_new_topic: self.on_topic_recreated == OnTopicRecreated::Restart,
+            dead_letter_compression: self.dead_letter_compression.map(|c| c.codec().into()),
             ..config::plan::ErrorPolicy::default()
         })
     }

@@ -19,7 +19,7 @@ use super::{
     routing::Routing,
     rows::Rows,
     rules,
-    security::{Sasl, Tls},
+    security::{KafkaTls, Sasl},
     status::JobStatus,
     units::{Size, Span},
 };
@@ -317,12 +317,27 @@ pub struct Source {
     /// Connects by TLS; {} is enough for brokers with public certificates. A changed Secret is
     /// picked up with no restart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tls: Option<Tls>,
+    pub tls: Option<KafkaTls>,
 
     /// Logs in by SASL. Without `tls`, PLAIN sends its password and OAUTHBEARER its token in the
     /// clear. A changed Secret is picked up with no restart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sasl: Option<Sasl>,
+
+    /// Text to add to the client.id of every Kafka client, after a comma. WarpStream reads settings
+    /// there, such as warpstream_az=us-east-1a.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256), extend("x-kubernetes-validations" = [rules::matches(
+        "[!-~]*",
+        "may hold only printable ASCII, with no spaces",
+    )]))]
+    pub client_id_suffix: Option<String>,
+
+    /// The most that the brokers store as the metadata of a committed offset, which is where the job
+    /// keeps its markers: their offset.metadata.max.bytes. If unset, 4096, which is Kafka's default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "marker_bytes_schema")]
+    pub max_marker_bytes: Option<u16>,
 }
 
 impl Source {
@@ -330,6 +345,10 @@ impl Source {
     pub fn is_backfill(&self) -> bool {
         self.end_at.is_some() || !self.end_offsets.is_empty()
     }
+}
+
+fn marker_bytes_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "integer", "format": "int32", "minimum": 1024, "maximum": 4096})
 }
 
 fn default_start() -> String {

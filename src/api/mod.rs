@@ -31,6 +31,7 @@ mod rules;
 mod rules_check;
 mod secret;
 pub mod security;
+pub mod service_account;
 pub mod status;
 pub mod target;
 mod topics;

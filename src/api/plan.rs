@@ -19,7 +19,7 @@ use super::{
     job::{self, Delivery},
     position::parse_position,
     replay::Replay,
-    security::{Sasl, Tls},
+    security::{KafkaTls, Mechanism},
     target::{Plain, Server},
     topics,
 };
@@ -179,6 +179,22 @@ pub fn source(
         let why = "a backfill loads its range once; to load it again, apply it under another name";
         return Err(invalid("spec.replay", why));
     }
+    // A marker keeps 16 tokens, and one that they had filled could take no batch.
+    if let Some((replay, limit)) = spec.replay.as_ref().zip(source.max_marker_bytes)
+        && replay.token.len() > usize::from(limit / 100)
+    {
+        let most = limit / 100;
+        let why =
+            format!("may have at most {most} characters, since source.maxMarkerBytes is {limit}");
+        return Err(invalid("spec.replay.token", why));
+    }
+    let sasl = source.sasl.as_ref();
+    if source.tls.is_none() && sasl.is_some_and(|sasl| sasl.mechanism == Mechanism::AwsMskIam) {
+        let why = "is required for AWS_MSK_IAM; {} is enough for Amazon's certificates";
+        return Err(invalid("spec.source.tls", why));
+    }
+    let template = spec.pod_template.as_ref();
+    let service_account = template.and_then(|template| template.service_account_name.as_deref());
     Ok(config::plan::Source {
         brokers: source.brokers.iter().map(|b| b.0.clone()).collect(),
         topic: spec.only_topic().unwrap_or_default().into(),
@@ -193,8 +209,12 @@ pub fn source(
             None | Some(job::KafkaReader::Auto) => config::plan::KafkaReader::Auto,
             Some(job::KafkaReader::Librdkafka) => config::plan::KafkaReader::Librdkafka,
         },
-        tls: source.tls.as_ref().map(Tls::plan),
-        sasl: source.sasl.as_ref().map(Sasl::plan).transpose()?,
+        tls: source.tls.as_ref().map(KafkaTls::plan),
+        sasl: sasl.map(|sasl| sasl.plan(service_account)).transpose()?,
+        skip_hostname_check: (source.tls.as_ref())
+            .map_or(Ok(false), KafkaTls::skips_hostname_check)?,
+        client_id_suffix: source.client_id_suffix.clone(),
+        max_marker_bytes: source.max_marker_bytes.map(usize::from),
     })
 }
 
@@ -252,6 +272,17 @@ mod tests {
     #[test]
     fn the_required_fields_alone_give_the_documented_defaults() {
         assert_eq!(planned(json!({})), Ok(example()));
+    }
+
+    #[test]
+    fn a_small_marker_takes_only_short_replay_tokens() {
+        let replay = |token| {
+            let replay = json!({"token": token, "from": "Earliest"});
+            planned(json!({"source": {"maxMarkerBytes": 1024}, "replay": replay}))
+        };
+        assert!(replay("2026-01-31").is_ok());
+        let told = replay("2026-01-31b").unwrap_err().message;
+        assert!(told.contains("at most 10 characters"), "{told}");
     }
 
     #[test]

@@ -64,6 +64,12 @@ pub struct PodTemplate {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = [rules::object_name()]))]
     pub priority_class_name: Option<String>,
+
+    /// The pods' ServiceAccount, by which they can log in to Amazon MSK. They get no token for the
+    /// API server. If unset, the namespace's default one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), extend("x-kubernetes-validations" = [rules::object_name()]))]
+    pub service_account_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -134,7 +134,14 @@ async fn find_in_cluster(client: Client, name: &str) -> anyhow::Result<ResolvedJ
         format!("LoadTarget {}", destination.name),
     )
     .await?;
-    let plan = api::plan(&job, &target, &job.uid().unwrap_or_default())?;
+    let mut plan = api::plan(&job, &target, &job.uid().unwrap_or_default())?;
+    if let Some(account) = plan.source.aws_service_account() {
+        let token = api::service_account::request_token(&client, &namespace, account).await;
+        let token = token.with_context(|| {
+            format!("cannot get a token of ServiceAccount {namespace}/{account}")
+        })?;
+        plan.source.set_web_identity(token);
+    }
     let credentials_secret = destination.secret_ref.name.as_str();
     let secret_api = Api::<Secret>::default_namespaced(client);
     let mut secrets = Secrets::new();

@@ -24,7 +24,11 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Returns a channel that holds the plan with the current values of its Secrets. Each Secret is mounted at
 /// `directory/<name>`.
-pub fn from_mounts(plan: JobPlan, directory: PathBuf) -> Result<watch::Receiver<JobPlan>, Fault> {
+pub fn from_mounts(
+    mut plan: JobPlan,
+    directory: PathBuf,
+) -> Result<watch::Receiver<JobPlan>, Fault> {
+    api::service_account::use_own_token(&mut plan.source);
     let read = move || {
         let mut secrets = Secrets::new();
         for name in plan.secret_names() {

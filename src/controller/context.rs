@@ -12,6 +12,7 @@ use routineload_core::{Fault, config::plan::JobId};
 
 use super::{
     Metrics, Settings,
+    account_tokens::AccountTokens,
     deleted_jobs::DeletedJobs,
     rollout_limiter::RolloutLimiter,
     slots::SlotService,
@@ -29,6 +30,7 @@ pub struct Context {
     pub slots: SlotService,
     pub metrics: Metrics,
     pub warehouses: Warehouses,
+    pub account_tokens: AccountTokens,
     pub deleted_jobs: DeletedJobs,
     pub rollout_limiter: RolloutLimiter,
     pub spec_versions: SpecVersions,

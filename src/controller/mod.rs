@@ -4,6 +4,7 @@
 //! reconcile observes, decides in pure code, applies, and reports. It never waits for Kafka or the
 //! warehouse: its [`poller`] does that, so a dead broker delays neither other jobs nor `suspend`.
 
+mod account_tokens;
 mod conditions;
 mod context;
 mod deleted_jobs;

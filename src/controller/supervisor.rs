@@ -29,6 +29,7 @@ use tracing::{Instrument, info, info_span, warn};
 
 use super::{
     Metrics, Settings,
+    account_tokens::AccountTokens,
     context::Context,
     deleted_jobs::DeletedJobs,
     job::{self, JOB_LABEL, delete_group},
@@ -86,6 +87,7 @@ pub async fn run(
     let mut watch_events =
         futures::stream::select_all([job_changes, target_changes, namespace_changes, pod_changes]);
     let context = Arc::new(Context {
+        account_tokens: AccountTokens::new(client.clone()),
         client,
         rollout_limiter: RolloutLimiter::new(settings.rollout, Instant::now()),
         settings,

@@ -60,6 +60,19 @@ pub fn namespace_selector(target: &LoadTarget) -> Result<Option<Selector>, Fault
         })
 }
 
+/// Fails if the job could name the operator's own ServiceAccount for its pods.
+pub fn check_service_account(job: &RoutineLoadJob, operator_namespace: &str) -> Result<(), Fault> {
+    let template = job.spec.pod_template.as_ref();
+    let names_one = template.is_some_and(|template| template.service_account_name.is_some());
+    if names_one && api::job_id(job).namespace == operator_namespace {
+        return Err(Fault::new(
+            Reason::InvalidSpec,
+            "spec.podTemplate.serviceAccountName: cannot be set in the operator's namespace; move the job to another",
+        ));
+    }
+    Ok(())
+}
+
 /// A cheap filter, which every job with this group passes, and few others.
 pub fn may_have_group(job: &RoutineLoadJob, group: &str) -> bool {
     match &job.spec.source.group_id {
@@ -129,6 +142,14 @@ mod tests {
         assert_eq!(admission(Value::Null), refused);
         let broken = json!({"matchExpressions": [{"key": "team", "operator": "Like"}]});
         assert_eq!(admission(broken), Err(Reason::InvalidSpec));
+    }
+
+    #[test]
+    fn no_job_names_a_service_account_beside_the_operators() {
+        let named = job(json!({"spec": {"podTemplate": {"serviceAccountName": "routineload"}}}));
+        assert!(check_service_account(&named, "shop").is_err());
+        assert_eq!(check_service_account(&named, "routineload"), Ok(()));
+        assert_eq!(check_service_account(&job(json!({})), "shop"), Ok(()));
     }
 
     fn made(name: &str, second: u32, broker: &str, started: bool) -> RoutineLoadJob {

@@ -44,6 +44,8 @@ pub struct Options {
     pub group_prefix: String,
     /// The time zone of statements that name none.
     pub time_zone: Option<String>,
+    /// The KDCs of jobs that use Kerberos, each as a host with an optional port.
+    pub kdcs: Vec<String>,
     /// The server's major and minor version, if they are known.
     pub release: Option<(u32, u32)>,
 }

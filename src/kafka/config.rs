@@ -21,7 +21,7 @@ pub fn base_config(source: &Source, defaults: &[(&str, &str)]) -> Result<ClientC
     let mut config = ClientConfig::new();
     config
         .set("bootstrap.servers", source.brokers.join(","))
-        .set("client.id", "routineload")
+        .set("client.id", source.client_id("routineload"))
         .set("reconnect.backoff.max.ms", "2000")
         .set("socket.keepalive.enable", "true")
         .set("socket.connection.setup.timeout.ms", "10000")

@@ -6,36 +6,33 @@
 use std::{
     borrow::Borrow,
     collections::BTreeMap,
-    error::Error,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant, UNIX_EPOCH},
+    time::{Duration, Instant},
 };
 
 use rdkafka::{
     ClientContext, Statistics,
-    client::OAuthToken,
+    client::Client,
     config::RDKafkaLogLevel,
     consumer::{BaseConsumer, Consumer, ConsumerContext},
     error::KafkaError,
     types::RDKafkaErrorCode as Code,
 };
-use routineload_core::{
-    Fault, Offset, Partition, Reason,
-    config::{plan::Source, security::Mechanism},
-};
+use routineload_core::{Fault, Offset, Partition, Reason, config::plan::Source};
 
-use super::{errors::has_code, oauth::TokenSource};
+use super::{errors::has_code, kerberos, token_refresher::TokenRefresher};
 
 /// How long a TLS or SASL rejection is remembered. librdkafka reports a repeated failure only once in 30 s.
 const REJECTION_TTL: Duration = Duration::from_secs(45);
 
-/// The context of every Kafka client. It records connection errors, supplies OAuth tokens, and receives
-/// statistics.
+/// The context of every Kafka client. It records connection errors, holds the client's source of tokens or
+/// tickets, and receives statistics.
 pub struct ErrorContext {
     group: String,
     has_tls: bool,
     has_sasl: bool,
-    token_source: Option<Arc<TokenSource>>,
+    tokens: Option<TokenRefresher>,
+    kerberos: Option<Arc<kerberos::Login>>,
     reported: Mutex<Reported>,
 }
 
@@ -49,25 +46,18 @@ struct Reported {
     /// The latest TLS or SASL rejection, and its time. It is kept separately, because the disconnect that
     /// follows it would overwrite it.
     rejection: Option<(Fault, Instant)>,
-    /// Why the latest request for an OAuth token failed, if it did.
-    token_error: Option<Fault>,
     lines_logged: u64,
     fetch_positions: BTreeMap<Partition, Offset>,
 }
 
 impl ErrorContext {
     pub fn new(source: &Source) -> Result<Self, Fault> {
-        let token_source = match source.sasl.as_ref().map(|s| (&s.mechanism, &s.credentials)) {
-            Some((Mechanism::OAuthBearer(oauth), client)) => {
-                Some(TokenSource::shared(oauth, client.value()?))
-            }
-            _ => None,
-        };
         Ok(Self {
             group: source.group_id.clone(),
             has_tls: source.tls.is_some(),
             has_sasl: source.sasl.is_some(),
-            token_source,
+            tokens: TokenRefresher::new(source)?,
+            kerberos: kerberos::Login::of(source)?,
             reported: Mutex::new(Reported {
                 topic: source.topic.clone(),
                 ..Reported::default()
@@ -93,8 +83,19 @@ impl ErrorContext {
         std::mem::take(&mut self.reported().fetch_positions)
     }
 
-    /// Adds to `fault` the connection error behind it, or the ACL that is missing. If a rejection or a token
-    /// error caused it, that fault is returned instead.
+    pub fn uses_tokens(&self) -> bool {
+        self.tokens.is_some()
+    }
+
+    /// Gives the client of this context a token, if one is due. This blocks the thread while it is fetched.
+    pub fn refresh_token<C: ClientContext>(&self, client: &Client<C>) {
+        if let Some(tokens) = &self.tokens {
+            tokens.refresh(client);
+        }
+    }
+
+    /// Adds to `fault` the connection error behind it, or the ACL that is missing. If a rejection, or the
+    /// lack of a token or a ticket, caused it, that fault is returned instead.
     pub fn explain(&self, fault: Fault) -> Fault {
         let topic = self.reported().topic.clone();
         self.explain_for(&topic, &self.group, fault)
@@ -128,10 +129,10 @@ impl ErrorContext {
                     .as_ref()
                     .filter(|(_, at)| at.elapsed() < REJECTION_TTL)
                     .map(|(rejection, _)| rejection);
-                match (
-                    reported.token_error.as_ref().or(rejection),
-                    &reported.last_error,
-                ) {
+                let no_token = self.tokens.as_ref().and_then(TokenRefresher::failure);
+                let no_ticket = self.kerberos.as_ref().and_then(|login| login.failure());
+                let no_login = no_token.or(no_ticket);
+                match (no_login.as_ref().or(rejection), &reported.last_error) {
                     (Some(cause), _) => cause.clone(),
                     (None, Some(last_error)) => append(last_error),
                     (None, None) => fault,
@@ -218,8 +219,6 @@ fn rejection(failure: &str) -> Option<Fault> {
 }
 
 impl ClientContext for ErrorContext {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
     /// Logs at debug level only. librdkafka repeats an error on every attempt, and the resulting fault is
     /// logged once elsewhere.
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -249,38 +248,20 @@ impl ClientContext for ErrorContext {
             self.record_error(reason);
         }
     }
-
-    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        let token_source = self
-            .token_source
-            .as_ref()
-            .ok_or("the job does not use OAuth")?;
-        let token = token_source.token();
-        self.reported().token_error = token.as_ref().err().cloned();
-        let token = token?;
-        Ok(OAuthToken {
-            token: token.text,
-            principal_name: token_source.client_id().to_owned(),
-            lifetime_ms: token
-                .expires
-                .duration_since(UNIX_EPOCH)?
-                .as_millis()
-                .try_into()?,
-        })
-    }
 }
 
 impl ConsumerContext for ErrorContext {}
 
-/// Polls a consumer until its queue of log, error and token events is empty. They would otherwise pile up in a
-/// client that never polls for messages.
+/// Gives a consumer a token if one is due, and polls it until its queue of log and error events is empty. They
+/// would otherwise pile up in a client that never polls for messages.
 pub fn serve_events<C: ConsumerContext + Borrow<ErrorContext>>(
     consumer: &BaseConsumer<C>,
     mut on_error: impl FnMut(KafkaError),
 ) {
+    let errors: &ErrorContext = C::borrow(consumer.context());
+    errors.refresh_token(consumer.client());
     // `poll` also returns `None` after it has served an event, so a single `None` does not mean that the queue
     // is empty.
-    let errors: &ErrorContext = C::borrow(consumer.context());
     let mut empty_polls = 0;
     while empty_polls < 8 {
         let logged = errors.lines_logged();

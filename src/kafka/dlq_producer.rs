@@ -1,21 +1,22 @@
 //! Writes dead letters to a job's dead-letter topic.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use rdkafka::{
     message::{Header, OwnedHeaders},
-    producer::{FutureProducer, FutureRecord},
+    producer::{FutureProducer, FutureRecord, Producer},
     types::RDKafkaErrorCode as Code,
 };
 use routineload_core::{
-    Fault, Handling, Reason, bad_rows::dlq_record::DlqRecord, config::plan::Source,
+    Fault, Handling, JobPlan, Reason, bad_rows::dlq_record::DlqRecord, config::plan::Source,
 };
 
 use super::{
     AdminClient, config,
     context::ErrorContext,
     errors::{from_code, from_error},
+    token_refresher::TokenRefresher,
 };
 
 /// The timeout for one dead letter. It is short, because a batch holds its slot and a prepared transaction
@@ -25,7 +26,7 @@ const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
 /// An idempotent producer for one dead-letter topic.
 pub struct DlqProducer {
     topic: String,
-    producer: FutureProducer<ErrorContext>,
+    producer: Arc<FutureProducer<ErrorContext>>,
     partitions: i32,
 }
 
@@ -45,12 +46,13 @@ impl DlqProducer {
     }
 
     /// Checks that the topic exists and is not compacted, and creates the producer.
-    pub async fn open(source: &Source, topic: &str) -> Result<Self, Fault> {
-        let source = with_topic(source, topic);
+    pub async fn open(plan: &JobPlan, topic: &str) -> Result<Self, Fault> {
+        let source = with_topic(&plan.source, topic);
+        let codec = plan.errors.dead_letter_compression.as_deref();
         let partitions = usable_partitions(&AdminClient::connect(&source)?, topic).await?;
-        let producer = config::base_config(&source, &[])?
+        let producer: FutureProducer<_> = config::base_config(&source, &[])?
             .set("enable.idempotence", "true")
-            .set("compression.type", "lz4")
+            .set("compression.type", codec.unwrap_or("lz4"))
             // Lift the client's limit, so that only the topic's applies.
             .set("message.max.bytes", "1000000000")
             .set(
@@ -59,6 +61,10 @@ impl DlqProducer {
             )
             .create_with_context(ErrorContext::new(&source)?)
             .map_err(|error| from_error(&error, "to make a producer"))?;
+        let producer = Arc::new(producer);
+        if let Some(tokens) = TokenRefresher::new(&source)? {
+            TokenRefresher::spawn(&producer, move |producer| tokens.refresh(producer.client()))?;
+        }
         Ok(Self {
             topic: source.topic,
             producer,
@@ -78,6 +84,17 @@ impl DlqProducer {
             match result {
                 Ok(()) => {}
                 Err(code) if is_too_large(code) => return Err(DeliveryError::TooLarge(index)),
+                Err(
+                    code @ (Code::UnsupportedCompressionType | Code::UnsupportedForMessageFormat),
+                ) => {
+                    return Err(DeliveryError::Fault(Fault::new(
+                        Reason::DeadLettersRefused,
+                        format_args!(
+                            "Kafka refused a dead letter for topic {}: {code}; set errors.deadLetterCompression to a codec that it takes, or to None",
+                            self.topic
+                        ),
+                    )));
+                }
                 Err(code) => {
                     let action = format_args!("to write a dead letter to topic {}", self.topic);
                     return Err(DeliveryError::Fault(as_dlq_fault(
@@ -157,7 +174,12 @@ fn as_dlq_fault(fault: Fault, topic: &str) -> Fault {
             format_args!("Kafka denied access; the job needs Write on topic {topic}"),
         )
         .with_detail(fault.detail),
-        Reason::KafkaTlsFailed | Reason::KafkaLoginRefused | Reason::TokenRefused => fault,
+        Reason::KafkaTlsFailed
+        | Reason::KafkaLoginRefused
+        | Reason::TokenRefused
+        | Reason::KerberosRefused
+        | Reason::AwsRoleRefused
+        | Reason::ServiceAccountUnusable => fault,
         _ if fault.handling() == Handling::Stall => Fault {
             reason: Reason::DeadLettersRefused,
             ..fault

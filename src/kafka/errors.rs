@@ -75,8 +75,17 @@ fn reason(code: Code) -> Reason {
 /// Returns the fault for an error code. `action` completes "Kafka failed …".
 pub fn from_code(code: impl Into<Code>, action: impl Display) -> Fault {
     let code = code.into();
-    Fault::new(reason(code), format_args!("Kafka failed {action}: {code}"))
-        .with_detail(detail(code))
+    let hint = match code {
+        Code::OffsetMetadataTooLarge => {
+            "; raise the brokers' offset.metadata.max.bytes, or set source.maxMarkerBytes to it"
+        }
+        _ => "",
+    };
+    Fault::new(
+        reason(code),
+        format_args!("Kafka failed {action}: {code}{hint}"),
+    )
+    .with_detail(detail(code))
 }
 
 fn detail(code: Code) -> Detail {

@@ -7,14 +7,12 @@
 use std::{
     borrow::Borrow,
     collections::BTreeSet,
-    error::Error,
     sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
     time::{Duration, Instant},
 };
 
 use rdkafka::{
     ClientContext, TopicPartitionList,
-    client::OAuthToken,
     config::RDKafkaLogLevel,
     consumer::{BaseConsumer, Consumer, ConsumerContext},
     error::KafkaError,
@@ -343,12 +341,6 @@ impl Borrow<ErrorContext> for MemberContext {
 }
 
 impl ClientContext for MemberContext {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        self.errors.generate_oauth_token(None)
-    }
-
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.errors.log(level, facility, message);
     }

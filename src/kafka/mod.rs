@@ -11,6 +11,7 @@
 //! [`DlqTopic`] reads them.
 
 mod admin;
+mod aws;
 mod compaction;
 mod config;
 mod context;
@@ -18,6 +19,7 @@ mod dlq_producer;
 mod dlq_topic;
 mod errors;
 mod ffi;
+mod kerberos;
 mod member;
 mod oauth;
 mod offsets;
@@ -25,6 +27,7 @@ mod overlap;
 mod reader;
 mod security;
 mod start;
+mod token_refresher;
 mod topics;
 
 pub use admin::{AdminClient, CleanupPolicy};

@@ -1,27 +1,30 @@
-//! Fetches tokens for SASL OAUTHBEARER, with OAuth's client credentials grant.
+//! The bearer tokens for SASL OAUTHBEARER: from an OAuth provider, or signed for Amazon MSK.
 
 use std::{
-    convert::Infallible,
+    collections::BTreeMap,
     sync::{Arc, Mutex, PoisonError},
     time::{Duration, SystemTime},
 };
 
 use http::{StatusCode, header};
-use http_body_util::{BodyExt, Limited};
 use routineload_core::{
     Fault, Reason,
-    config::security::{Credentials, OAuth},
+    config::{
+        plan::Source,
+        security::{Aws, Credentials, Mechanism, OAuth},
+    },
 };
 use serde_json::Value;
 use url::form_urlencoded;
 
-use crate::{
-    net::{self, cause},
-    weak_cache::WeakCache,
-};
+use super::aws;
+use crate::{net, weak_cache::WeakCache};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
-const MAX_REPLY_BYTES: usize = 256 << 10;
+/// How long the issuer is left alone after it has failed, once there is no token to go on with.
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// A token with less time left than this may expire on its way to the broker.
+const MIN_LEFT: Duration = Duration::from_secs(1);
 /// The lifetime assumed for a token whose reply has no `expires_in`.
 const DEFAULT_LIFETIME: Duration = Duration::from_mins(1);
 const MAX_LIFETIME: Duration = Duration::from_hours(24);
@@ -37,48 +40,68 @@ const ERROR_CODES: &[&str] = &[
     "access_denied",
 ];
 
-/// An OAuth access token.
-#[derive(Clone)]
+/// A bearer token.
+#[derive(Clone, PartialEq, Eq)]
 pub struct Token {
     pub text: String,
     pub expires: SystemTime,
-    /// When half of the lifetime has passed, and the token is no longer served from the cache. librdkafka asks
-    /// for a refresh later than this, so it never gets back the token that it wants to replace.
+}
+
+/// Who issues a login's tokens.
+#[derive(Clone, PartialEq)]
+enum Issuer {
+    OAuth(OAuthClient),
+    Aws(Aws),
+}
+
+/// Fetches and caches the tokens of one login.
+pub struct TokenSource {
+    issuer: Issuer,
+    latest: Mutex<Option<Cached>>,
+}
+
+/// A token or the failure to get one, and when to ask the issuer again.
+struct Cached {
+    token: Result<Token, Fault>,
     refresh_at: SystemTime,
 }
 
-/// Fetches and caches the tokens of one OAuth client.
-pub struct TokenSource {
-    settings: OAuth,
-    client: Credentials,
-    latest: Mutex<Option<Token>>,
-}
-
 impl TokenSource {
-    /// Returns the token source that all Kafka clients with these settings and credentials share. Clients come
-    /// and go with lanes, and providers rate-limit tokens or charge for them.
-    pub fn shared(settings: &OAuth, client: &Credentials) -> Arc<Self> {
-        static SHARED: WeakCache<(OAuth, Credentials), TokenSource> = WeakCache::new();
-        let Ok(token_source) = SHARED.get_or_create((settings.clone(), client.clone()), || {
-            Ok::<_, Infallible>(Self {
-                settings: settings.clone(),
-                client: client.clone(),
-                latest: Mutex::default(),
-            })
-        });
-        token_source
+    /// Returns the job's token source, if it logs in with tokens. All Kafka clients with the same settings and
+    /// credentials share one: clients come and go with lanes, and providers rate-limit tokens or charge for them.
+    pub fn of(source: &Source) -> Result<Option<Arc<Self>>, Fault> {
+        static SHARED: WeakCache<Issuer, TokenSource> = WeakCache::new();
+        let Some(sasl) = &source.sasl else {
+            return Ok(None);
+        };
+        let issuer = match &sasl.mechanism {
+            Mechanism::OAuthBearer(settings) => Issuer::OAuth(OAuthClient {
+                settings: (**settings).clone(),
+                client: sasl.credentials()?.clone(),
+            }),
+            Mechanism::AwsMskIam(settings) => Issuer::Aws((**settings).clone()),
+            _ => return Ok(None),
+        };
+        let (key, latest) = (issuer.clone(), Mutex::default());
+        let shared = SHARED.get_or_create(key, || Ok(Self { issuer, latest }));
+        shared.map(Some)
     }
 
-    pub fn client_id(&self) -> &str {
-        &self.client.username
+    /// The SASL extensions that go to the broker with each token.
+    pub fn extensions(&self) -> &BTreeMap<String, String> {
+        static NONE: BTreeMap<String, String> = BTreeMap::new();
+        match &self.issuer {
+            Issuer::OAuth(oauth) => &oauth.settings.extensions,
+            Issuer::Aws(_) => &NONE,
+        }
     }
 
     /// Returns the cached token, or fetches a new one once half of its lifetime has passed. If that fails, the
     /// cached token is used until it expires. This blocks the thread.
     pub fn token(&self) -> Result<Token, Fault> {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(token) = latest.as_ref().filter(|t| SystemTime::now() < t.refresh_at) {
-            return Ok(token.clone());
+        if let Some(cached) = latest.as_ref().filter(|c| SystemTime::now() < c.refresh_at) {
+            return cached.token.clone();
         }
         // The calling thread may belong to a Tokio runtime, which cannot run a second one. So the fetch gets a
         // thread of its own.
@@ -88,18 +111,49 @@ impl TokenSource {
                 .build();
             runtime
                 .map_err(|error| Fault::new(Reason::Unknown, error))?
-                .block_on(self.fetch())
+                .block_on(self.issuer.fetch())
         };
         let fetched = std::thread::scope(|scope| scope.spawn(fetch).join());
-        match fetched.unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
-            Ok(token) => Ok(latest.insert(token).clone()),
-            Err(fault) => latest
-                .clone()
-                .filter(|token| SystemTime::now() < token.expires)
-                .ok_or(fault),
+        let fetched = fetched.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let cached = Cached::after(fetched, latest.take(), SystemTime::now());
+        latest.insert(cached).token.clone()
+    }
+}
+
+impl Cached {
+    fn after(fetched: Result<Token, Fault>, previous: Option<Self>, now: SystemTime) -> Self {
+        let left = |token: &Token| token.expires.duration_since(now).unwrap_or_default();
+        let previous = previous.and_then(|previous| previous.token.ok());
+        let token = fetched.or_else(|fault| previous.filter(|t| left(t) > MIN_LEFT).ok_or(fault));
+        let wait = token.as_ref().map_or(RETRY_AFTER, |token| left(token) / 2);
+        Self {
+            token,
+            refresh_at: now + wait,
         }
     }
+}
 
+impl Issuer {
+    async fn fetch(&self) -> Result<Token, Fault> {
+        match self {
+            Self::OAuth(client) => client.fetch().await,
+            Self::Aws(settings) => {
+                let (text, expires) = aws::msk_token(settings).await?;
+                let expires = expires.into();
+                Ok(Token { text, expires })
+            }
+        }
+    }
+}
+
+/// A client of an OAuth provider, which uses the client credentials grant.
+#[derive(Clone, PartialEq)]
+struct OAuthClient {
+    settings: OAuth,
+    client: Credentials,
+}
+
+impl OAuthClient {
     async fn fetch(&self) -> Result<Token, Fault> {
         let requested_at = SystemTime::now();
         // Servers must accept the credentials in the header, but some are configured to require them in the
@@ -113,8 +167,7 @@ impl TokenSource {
         if !status.is_success() {
             let code = ERROR_CODES.iter().find(|&&code| body["error"] == code);
             let code = code.map(|code| format!(" ({code})")).unwrap_or_default();
-            let is_transient = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-            let reason = if is_transient {
+            let reason = if net::is_transient(status) {
                 Reason::TokenEndpointUnreachable
             } else {
                 Reason::TokenRefused
@@ -134,7 +187,6 @@ impl TokenSource {
         Ok(Token {
             text: text.to_owned(),
             expires: requested_at + lifetime,
-            refresh_at: requested_at + lifetime / 2,
         })
     }
 
@@ -169,21 +221,34 @@ impl TokenSource {
             };
             self.fault(reason, &format!("cannot be reached: {why}"))
         };
-        let response = request.body(form).send().await;
-        let response = response.map_err(|error| transport_fault(cause(&error.without_url())))?;
-        let (head, body) = http::Response::from(response).into_parts();
-        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
-        let body = body
-            .map_err(|error| transport_fault(cause(&*error)))?
-            .to_bytes();
-        Ok((
-            head.status,
-            serde_json::from_slice(&body).unwrap_or_default(),
-        ))
+        let reply = net::short_reply(request.body(form)).await;
+        let (status, body) = reply.map_err(transport_fault)?;
+        Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 
     fn fault(&self, reason: Reason, what: &str) -> Fault {
         let url = &self.settings.token_url;
         Fault::new(reason, format_args!("the token endpoint {url} {what}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_outlasts_its_issuers_failures_until_it_is_about_to_expire() {
+        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        let token = Token {
+            text: "t".into(),
+            expires: at(100),
+        };
+        let down = || Err(Fault::new(Reason::TokenEndpointUnreachable, "down"));
+        let fresh = Cached::after(Ok(token.clone()), None, at(0));
+        assert_eq!(fresh.refresh_at, at(50));
+        let kept = Cached::after(down(), Some(fresh), at(60));
+        assert!(kept.token == Ok(token) && kept.refresh_at == at(80));
+        let lost = Cached::after(down(), Some(kept), at(99));
+        assert!(lost.token == down() && lost.refresh_at == at(99) + RETRY_AFTER);
     }
 }

@@ -7,7 +7,10 @@ use routineload_core::{
     config::{plan::Source, security::Mechanism},
 };
 
+use super::kerberos;
+
 pub fn configure(config: &mut ClientConfig, source: &Source) -> Result<(), Fault> {
+    kerberos::register_mechanism();
     let protocol = match (&source.sasl, &source.tls) {
         (None, None) => "plaintext",
         (None, Some(_)) => "ssl",
@@ -16,7 +19,12 @@ pub fn configure(config: &mut ClientConfig, source: &Source) -> Result<(), Fault
     };
     config.set("security.protocol", protocol);
     if let Some(tls) = &source.tls {
-        config.set("ssl.endpoint.identification.algorithm", "https");
+        let check = if source.skip_hostname_check {
+            "none"
+        } else {
+            "https"
+        };
+        config.set("ssl.endpoint.identification.algorithm", check);
         match tls.ca_pem()? {
             Some(pem) => config.set("ssl.ca.pem", pem),
             // The statically linked OpenSSL does not know where this system keeps its root certificates, so
@@ -29,19 +37,31 @@ pub fn configure(config: &mut ClientConfig, source: &Source) -> Result<(), Fault
                 .set("ssl.key.pem", &identity.key);
         }
     }
-    if let Some(sasl) = &source.sasl {
-        let mechanism = match sasl.mechanism {
-            Mechanism::Plain => "PLAIN",
-            Mechanism::ScramSha256 => "SCRAM-SHA-256",
-            Mechanism::ScramSha512 => "SCRAM-SHA-512",
-            Mechanism::OAuthBearer(_) => "OAUTHBEARER",
-        };
-        config.set("sasl.mechanism", mechanism);
-        if !matches!(sasl.mechanism, Mechanism::OAuthBearer(_)) {
-            let credentials = sasl.credentials.value()?;
+    let Some(sasl) = &source.sasl else {
+        return Ok(());
+    };
+    let mechanism = match &sasl.mechanism {
+        Mechanism::Plain => "PLAIN",
+        Mechanism::ScramSha256 => "SCRAM-SHA-256",
+        Mechanism::ScramSha512 => "SCRAM-SHA-512",
+        Mechanism::OAuthBearer(_) | Mechanism::AwsMskIam(_) => "OAUTHBEARER",
+        Mechanism::Gssapi(_) => "GSSAPI",
+    };
+    config.set("sasl.mechanism", mechanism);
+    match &sasl.mechanism {
+        Mechanism::Plain | Mechanism::ScramSha256 | Mechanism::ScramSha512 => {
+            let credentials = sasl.credentials()?;
             config
                 .set("sasl.username", &credentials.username)
                 .set("sasl.password", &credentials.password);
+        }
+        // A `TokenRefresher` gives the client its tokens.
+        Mechanism::OAuthBearer(_) | Mechanism::AwsMskIam(_) => {}
+        Mechanism::Gssapi(settings) => {
+            config
+                // Any other value has librdkafka run `kinit` through a shell.
+                .set("sasl.kerberos.min.time.before.relogin", "0")
+                .set("sasl.username", kerberos::login_id(settings));
         }
     }
     Ok(())

@@ -53,7 +53,7 @@ impl LazyDlqProducer {
     pub async fn open(&self, plan: &JobPlan) -> Result<Option<Arc<DlqProducer>>, Fault> {
         let mut producer = self.0.lock().await;
         if let (None, Some(topic)) = (&*producer, plan.errors.on_bad_row.dead_letter_topic()) {
-            *producer = Some(Arc::new(DlqProducer::open(&plan.source, topic).await?));
+            *producer = Some(Arc::new(DlqProducer::open(plan, topic).await?));
         }
         Ok(producer.clone())
     }

@@ -12,6 +12,7 @@ mod faults;
 mod gitops;
 mod harness;
 mod loading;
+mod logins;
 mod manual;
 mod many_tables;
 mod monitoring;

@@ -183,6 +183,11 @@ fn dead_letters() {
 
 #[test]
 fn no_example_lacks_a_test() {
+    let logins = concat!(
+        include_str!("security/kerberos.rs"),
+        include_str!("security/msk.rs"),
+        include_str!("security/services.rs"),
+    );
     let files = fs::read_dir(folder()).unwrap().map(|e| e.unwrap().path());
     let untested: BTreeSet<_> = files
         .filter(|file| file.extension().is_some_and(|e| e == "yaml"))
@@ -191,6 +196,7 @@ fn no_example_lacks_a_test() {
         .filter(|name| {
             !include_str!("../cdc/source/database.rs").contains(&format!("examples/{name}.yaml"))
         })
+        .filter(|name| !logins.contains(&format!("Secured::example(\"{name}\"")))
         .collect();
     assert_eq!(untested, ["secrets", "target"].map(String::from).into());
 }

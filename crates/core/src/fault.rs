@@ -85,6 +85,11 @@ reasons! {
     KafkaAccessDenied: Stall, "Grant the job's Kafka user that ACL.";
     TokenEndpointUnreachable: Retry, "Check source.sasl.oauth.tokenUrl and the network.";
     TokenRefused: Stall, "Correct source.sasl.oauth, or put the right clientId and clientSecret in the Secret.";
+    KdcUnreachable: Retry, "Check the kdcs in source.sasl.kerberos, and the network.";
+    KerberosRefused: Stall, "Correct source.sasl.kerberos, or put a current keytab in the Secret.";
+    StsUnreachable: Retry, "Check source.sasl.aws.stsUrl and the network.";
+    AwsRoleRefused: Stall, "Correct source.sasl.aws, the keys in the Secret, or the role's trust policy.";
+    ServiceAccountUnusable: Stall, "Create the ServiceAccount that podTemplate.serviceAccountName names, and allow requests for its token.";
     KafkaRefusedSettings: Stall, "Correct source.properties, or the broker setting that the error names.";
     KafkaDataUnreadable: Retry, "If the error persists, check the broker's log for a corrupt segment.";
     OffsetOutOfRange: Retry, "The partition's watermarks are checked next, and it halts if messages were lost.";

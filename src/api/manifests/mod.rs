@@ -227,6 +227,7 @@ impl Manifests {
             &secrets[credentials_secret],
         )?;
         let mut plan = super::resolve_secrets(plan, &secrets)?;
+        super::service_account::use_own_token(&mut plan.source);
         let target = self.target(&plan.destination.target);
         if let Some(ca) = target.and_then(|target| target.spec.ca_secret()) {
             plan.endpoints.ca = Some(self.ca_bundle(ca)?);

@@ -1,6 +1,7 @@
 //! Reads credentials and certificates from Secrets, and fills them into a plan. No error message contains a
 //! Secret's value.
 
+mod keytab;
 mod pem;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,9 @@ use routineload_core::{
     config::{
         plan::Source,
         rows::Format,
-        security::{Credentials, Identity, Mechanism, Tls},
+        security::{
+            AwsIdentity, AwsKeys, Credentials, Identity, KerberosKey, Mechanism, Sasl, Tls,
+        },
     },
 };
 use schemars::JsonSchema;
@@ -97,16 +100,37 @@ pub fn resolve_source_secrets(
         resolve_tls_secrets(tls, namespace, secrets)?;
     }
     if let Some(sasl) = &mut resolved.sasl {
-        let secret = SecretReader::find(sasl.credentials.name(), namespace, secrets)?;
-        sasl.credentials.fill(match &mut sasl.mechanism {
-            Mechanism::OAuthBearer(oauth) => {
-                resolve_tls_secrets(&mut oauth.tls, namespace, secrets)?;
-                secret.credentials("clientId", "clientSecret")?
-            }
+        resolve_sasl_secrets(sasl, namespace, secrets)?;
+    }
+    Ok(resolved)
+}
+
+fn resolve_sasl_secrets(sasl: &mut Sasl, namespace: &str, secrets: &Secrets) -> Result<(), Fault> {
+    let find = |name: &str| SecretReader::find(name, namespace, secrets);
+    if let Some(credentials) = &mut sasl.credentials {
+        let secret = find(credentials.name())?;
+        credentials.fill(match sasl.mechanism {
+            Mechanism::OAuthBearer(_) => secret.credentials("clientId", "clientSecret")?,
             _ => secret.sasl_credentials()?,
         });
     }
-    Ok(resolved)
+    let tls = match &mut sasl.mechanism {
+        Mechanism::Plain | Mechanism::ScramSha256 | Mechanism::ScramSha512 => None,
+        Mechanism::OAuthBearer(oauth) => Some(&mut oauth.tls),
+        Mechanism::Gssapi(kerberos) => {
+            let keys = find(kerberos.keytab.name())?.kerberos_keys(&kerberos.principal())?;
+            kerberos.keytab.fill(keys);
+            None
+        }
+        Mechanism::AwsMskIam(aws) => match &mut aws.identity {
+            AwsIdentity::Keys { keys, role } => {
+                keys.fill(find(keys.name())?.aws_keys()?);
+                role.as_mut().map(|role| &mut role.tls)
+            }
+            AwsIdentity::ServiceAccount { role, .. } => Some(&mut role.tls),
+        },
+    };
+    tls.map_or(Ok(()), |tls| resolve_tls_secrets(tls, namespace, secrets))
 }
 
 fn resolve_tls_secrets(tls: &mut Tls, namespace: &str, secrets: &Secrets) -> Result<(), Fault> {
@@ -187,6 +211,44 @@ impl<'a> SecretReader<'a> {
         Ok(Credentials {
             username: username.to_owned(),
             password: password.to_owned(),
+        })
+    }
+
+    /// Reads the keys of `principal` from `keytab`, or from a key such as `orders.keytab`, which is how
+    /// `kubectl create secret --from-file` names it.
+    fn kerberos_keys(&self, principal: &str) -> Result<Vec<KerberosKey>, Fault> {
+        let mut files = self.data.iter().filter(|(key, _)| key.ends_with(".keytab"));
+        let only_file = files.next().filter(|_| files.next().is_none());
+        let found = self.data.get_key_value("keytab").or(only_file);
+        let (key, bytes) = found.ok_or_else(|| self.invalid("keytab", "is missing"))?;
+        keytab::keys_of(principal, &bytes.0).map_err(|what| self.invalid(key, what))
+    }
+
+    /// Reads AWS access keys, under our key names or those of AWS's environment variables.
+    fn aws_keys(&self) -> Result<AwsKeys, Fault> {
+        let [id, secret, session_token] = if self.data.contains_key("AWS_ACCESS_KEY_ID") {
+            [
+                "AWS_ACCESS_KEY_ID",
+                "AWS_SECRET_ACCESS_KEY",
+                "AWS_SESSION_TOKEN",
+            ]
+        } else {
+            ["accessKeyId", "secretAccessKey", "sessionToken"]
+        };
+        // None of them can hold a space, so one that came along with a paste is dropped.
+        let read = |key| self.text(key).map(|text| text.trim().to_owned());
+        let required = |key| match read(key)? {
+            text if text.is_empty() => Err(self.invalid(key, "is empty")),
+            text => Ok(text),
+        };
+        let session_token = self
+            .data
+            .contains_key(session_token)
+            .then(|| read(session_token));
+        Ok(AwsKeys {
+            id: required(id)?,
+            secret: required(secret)?,
+            session_token: session_token.transpose()?.filter(|token| !token.is_empty()),
         })
     }
 

@@ -32,7 +32,7 @@ fn resolved(source: &Value, keys: Value) -> Result<JobPlan, Fault> {
 fn scram(keys: Value) -> Result<Credentials, Fault> {
     let sasl = json!({"sasl": {"mechanism": "SCRAM-SHA-512", "secretRef": {"name": "s"}}});
     let sasl = resolved(&sasl, keys)?.source.sasl.unwrap();
-    sasl.credentials.value().cloned()
+    sasl.credentials().cloned()
 }
 
 fn identity(keys: Value) -> Result<Identity, Fault> {

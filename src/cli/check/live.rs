@@ -103,7 +103,7 @@ async fn check_one_topic(
         }
     };
     if let Some(topic) = plan.errors.on_bad_row.dead_letter_topic() {
-        match DlqProducer::open(&plan.source, topic).await {
+        match DlqProducer::open(plan, topic).await {
             Ok(_) => report.ok(format_args!("topic {topic} is there for dead letters")),
             Err(fault) => report.error(fault),
         }

@@ -58,6 +58,10 @@ pub struct Args {
     /// The time zone of statements that name none, such as Asia/Shanghai or +08:00
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true, value_parser = parse_time_zone)]
     time_zone: Option<String>,
+    /// A KDC for the jobs that use Kerberos, from the backends' krb5.conf (port 88 if unset); may be
+    /// repeated
+    #[arg(long = "kdc", value_name = "HOST[:PORT]")]
+    kdcs: Vec<String>,
 }
 
 fn parse_time_zone(name: &str) -> Result<String, &'static str> {
@@ -110,6 +114,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         secret: args.secret,
         group_prefix: args.group_prefix,
         time_zone: args.time_zone,
+        kdcs: args.kdcs,
         release: input.release,
     };
     let mut import = import::import(&input.existing, input.errors, &options);

@@ -89,7 +89,9 @@ async fn connect(
     let namespace = api::job_id(job).namespace;
     let source = api::source(&job.spec, group.into())?;
     let secrets = secrets::read(&context.client, &namespace, source.secret_names()).await?;
-    AdminClient::connect(&api::resolve_source_secrets(&source, &namespace, &secrets)?)
+    let mut source = api::resolve_source_secrets(&source, &namespace, &secrets)?;
+    context.account_tokens.fill(&namespace, &mut source).await?;
+    AdminClient::connect(&source)
 }
 
 /// Fails if another job needs the group. A job is renamed by giving the new one the old one's group, or by having it start from that group.

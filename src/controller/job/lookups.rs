@@ -41,7 +41,7 @@ pub struct JobLookup {
 impl JobLookup {
     pub fn new(context: Arc<Context>) -> Self {
         Self {
-            secrets_cache: SecretCache::new(context.client.clone()),
+            secrets_cache: SecretCache::new(context.clone()),
             table: TableCheck::new(context.client.clone()),
             kafka: None,
             topics: TopicsCheck::default(),

@@ -216,6 +216,8 @@ impl<'a> JobController<'a> {
     ) -> Result<Request, RequestError> {
         let context = self.context;
         let plan = api::plan(job, target, self.uid).map_err(RequestError::BadSpec)?;
+        tenancy::check_service_account(job, &context.settings.namespace)
+            .map_err(RequestError::BadSpec)?;
         let group = &plan.source.group_id;
         let candidates =
             self.group_conflicts

@@ -8,6 +8,7 @@ use routineload_core::{
     JobPlan,
     checkpoint::start::Started,
     checkpoint::topics::{RECORD_KEY, record_name},
+    config::security::{AWS_AUDIENCE, AWS_TOKEN_FILE_VARIABLE},
     wire::{heartbeat::TOKEN_AUDIENCE, pod_config::PodConfig},
 };
 use serde_json::{Value, json};
@@ -93,6 +94,12 @@ pub fn deployment(
     if config.plan.topics.is_some() {
         mount_topics_record(&mut pod, &job.name);
     }
+    if let Some(account) = &template.service_account_name {
+        pod["serviceAccountName"] = json!(account);
+    }
+    if config.plan.source.aws_service_account().is_some() {
+        mount_aws_token(&mut pod);
+    }
     for (field, value) in placement::scheduling(&job.name, &template) {
         pod[field] = value;
     }
@@ -140,6 +147,21 @@ fn mount_topics_record(pod: &mut Value, job: &str) {
         pod,
         "/volumes",
         json!({"name": "topics", "configMap": {"name": record_name(job)}}),
+    );
+}
+
+fn mount_aws_token(pod: &mut Value) {
+    const DIRECTORY: &str = "/etc/routineload/aws";
+    let variable = json!({"name": AWS_TOKEN_FILE_VARIABLE, "value": format!("{DIRECTORY}/token")});
+    push(pod, "/containers/0/env", variable);
+    let mount = json!({"name": "aws", "mountPath": DIRECTORY, "readOnly": true});
+    push(pod, "/containers/0/volumeMounts", mount);
+    let token = json!({"audience": AWS_AUDIENCE, "expirationSeconds": 3600, "path": "token"});
+    let projected = json!({"sources": [{"serviceAccountToken": token}]});
+    push(
+        pod,
+        "/volumes",
+        json!({"name": "aws", "projected": projected}),
     );
 }
 

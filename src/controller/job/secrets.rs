@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -10,7 +11,7 @@ use routineload_core::{Fault, JobPlan, Reason};
 
 use crate::{
     api::{self, Secrets},
-    controller::kube_api,
+    controller::{context::Context, kube_api},
 };
 
 /// How long Secrets that work are cached.
@@ -18,26 +19,32 @@ const INTERVAL: Duration = Duration::from_secs(30);
 
 /// The values of one job's Secrets.
 pub struct SecretCache {
-    client: Client,
+    context: Arc<Context>,
     secrets: Secrets,
     read_at: Option<Instant>,
 }
 
 impl SecretCache {
-    pub fn new(client: Client) -> Self {
+    pub fn new(context: Arc<Context>) -> Self {
         Self {
-            client,
+            context,
             secrets: Secrets::new(),
             read_at: None,
         }
     }
 
-    /// Returns the plan with its Secrets' values. The registry's are read too: without one of them a pod
-    /// cannot even start, and so cannot report why.
+    /// Returns the plan with its Secrets' values, and its ServiceAccount's token. The registry's Secrets are
+    /// read too: without one of them a pod cannot even start, and so cannot report why.
     pub async fn resolve_secrets(&mut self, plan: &JobPlan) -> Result<JobPlan, Fault> {
         let is_same = self.secrets.keys().eq(plan.secret_names());
         if !is_same || self.read_at.is_none_or(|at| at.elapsed() >= INTERVAL) {
-            match read(&self.client, &plan.id.namespace, plan.secret_names()).await {
+            match read(
+                &self.context.client,
+                &plan.id.namespace,
+                plan.secret_names(),
+            )
+            .await
+            {
                 Ok(secrets) => {
                     self.secrets = secrets;
                     self.read_at = Some(Instant::now());
@@ -50,7 +57,10 @@ impl SecretCache {
                 }
             }
         }
-        api::resolve_secrets(plan, &self.secrets)
+        let mut plan = api::resolve_secrets(plan, &self.secrets)?;
+        let tokens = &self.context.account_tokens;
+        tokens.fill(&plan.id.namespace, &mut plan.source).await?;
+        Ok(plan)
     }
 
     /// Expires the cache. Call it after an error whose fix may be a changed Secret.

@@ -11,6 +11,7 @@ pub fn options() -> Options {
         secret: "login".into(),
         group_prefix: "routineload".into(),
         time_zone: None,
+        kdcs: Vec::new(),
         release: None,
     }
 }

@@ -3,6 +3,7 @@
 mod context;
 mod invariants;
 mod listings;
+mod logins;
 mod parse_invariants;
 mod properties;
 mod servers;

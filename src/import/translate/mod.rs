@@ -8,6 +8,7 @@ mod engine;
 mod format;
 mod limits;
 mod load;
+mod logins;
 mod names;
 mod security;
 mod select;
@@ -161,6 +162,8 @@ pub(super) fn default_spec() -> RoutineLoadJobSpec {
             properties: BTreeMap::new(),
             tls: None,
             sasl: None,
+            client_id_suffix: None,
+            max_marker_bytes: None,
         },
         target: Destination {
             name: String::new(),

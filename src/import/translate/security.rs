@@ -8,11 +8,14 @@ use serde_json::json;
 use super::{Draft, Translated, names::suffixed};
 use crate::api::{
     SecretRef,
-    security::{CaSecretRef, Mechanism, OAuth, Sasl, Tls},
+    security::{CaSecretRef, KafkaTls},
 };
 
+const EVENT_HUBS: &str = ".servicebus.";
+const ALIYUN: &str = ".aliyuncs.com";
+
 impl Draft<'_> {
-    /// Sets `source.tls`, `source.sasl` and `source.properties`.
+    /// Sets all of `source` that says how to connect.
     pub(super) fn set_security(&mut self) -> Translated {
         let protocol = self.take_setting("security.protocol").unwrap_or_default();
         let (tls, sasl) = match &*protocol.to_uppercase() {
@@ -33,12 +36,16 @@ impl Draft<'_> {
         if sasl {
             self.set_sasl();
         }
+        self.set_client_id_suffix();
+        if self.is_hosted_at(EVENT_HUBS) {
+            self.spec.source.max_marker_bytes = Some(1024);
+        }
         self.set_client_properties();
         Ok(())
     }
 
     /// Takes `property.<name>`.
-    fn take_setting(&mut self, name: &str) -> Option<String> {
+    pub(super) fn take_setting(&mut self, name: &str) -> Option<String> {
         self.take_kafka(&format!("property.{name}"))
     }
 
@@ -57,7 +64,12 @@ impl Draft<'_> {
     }
 
     /// Like [`Self::require_secret`], but only jobs with the same brokers share the Secret.
-    fn require_kafka_secret(&mut self, prefix: &str, identity: &str, contents: &str) -> SecretRef {
+    pub(super) fn require_kafka_secret(
+        &mut self,
+        prefix: &str,
+        identity: &str,
+        contents: &str,
+    ) -> SecretRef {
         let identity = format!("{} {identity}", json!(self.spec.source.brokers));
         self.require_secret(prefix, &identity, contents)
     }
@@ -69,7 +81,7 @@ impl Draft<'_> {
     }
 
     fn set_tls(&mut self) {
-        let mut tls = Tls::default();
+        let mut tls = KafkaTls::default();
         if let Some(ca) = self.take_file("ssl.ca") {
             let SecretRef { name } =
                 self.require_kafka_secret("kafka-ca", &ca, "ca.crt, from property.ssl.ca.*");
@@ -84,61 +96,37 @@ impl Draft<'_> {
         if self.take_setting("ssl.key.password").is_some() {
             self.note("property.ssl.key.password is not carried over: put the key in the Secret unencrypted");
         }
+        let check = self.take_setting("ssl.endpoint.identification.algorithm");
+        match check.map(|name| name.eq_ignore_ascii_case("none")) {
+            Some(true) if tls.ca_secret_ref.is_some() => tls.verify_hostname = Some(false),
+            Some(true) => self.note("the brokers' host names are checked here: source.tls.verifyHostname: false needs a caSecretRef"),
+            // Before 2.0, librdkafka did not check by default.
+            None if self.is_hosted_at(ALIYUN) => self.note("if Aliyun's certificate is not for the brokers' host names, set source.tls.verifyHostname: false"),
+            _ => {}
+        }
         self.spec.source.tls = Some(tls);
     }
 
-    fn set_sasl(&mut self) {
-        // librdkafka accepts the setting under both names.
-        let plural = self.take_setting("sasl.mechanisms");
-        let name = self
-            .take_setting("sasl.mechanism")
-            .or(plural)
-            .unwrap_or_default();
-        let token_url = self
-            .kafka
-            .get("property.sasl.oauthbearer.token.endpoint.url");
-        let has_plain_https_url =
-            token_url.is_some_and(|url| url.starts_with("https://") && !url.contains(['@', '?']));
-        let sasl = match &*name.to_uppercase() {
-            "PLAIN" => self.password_sasl(Mechanism::Plain),
-            "SCRAM-SHA-256" => self.password_sasl(Mechanism::ScramSha256),
-            "SCRAM-SHA-512" => self.password_sasl(Mechanism::ScramSha512),
-            "OAUTHBEARER" if has_plain_https_url => self.oauth_sasl(),
-            _ => {
-                return self.suspend("property.sasl.mechanism is not carried over: source.sasl takes PLAIN, SCRAM, and OAUTHBEARER with an https token endpoint");
-            }
+    /// Carries over the settings in `client.id`, which are how WarpStream is told a client's zone.
+    fn set_client_id_suffix(&mut self) {
+        let Some(id) = self.kafka.get("property.client.id") else {
+            return;
         };
-        self.spec.source.sasl = Some(sasl);
-    }
-
-    fn password_sasl(&mut self, mechanism: Mechanism) -> Sasl {
-        let user = self.take_setting("sasl.username").unwrap_or_default();
-        self.take_setting("sasl.password");
-        let contents = "username and password, from property.sasl.username and sasl.password";
-        Sasl {
-            mechanism,
-            secret_ref: self.require_kafka_secret("kafka-login", &user, contents),
-            oauth: None,
+        let settings = id
+            .split(',')
+            .map(str::trim)
+            .filter(|part| part.contains('='));
+        let suffix = settings.collect::<Vec<_>>().join(",");
+        if !suffix.is_empty() {
+            self.take_setting("client.id");
+            self.spec.source.client_id_suffix = Some(suffix);
         }
     }
 
-    fn oauth_sasl(&mut self) -> Sasl {
-        let mut take = |name| self.take_setting(&format!("sasl.oauthbearer.{name}"));
-        let oauth = OAuth {
-            token_url: take("token.endpoint.url").unwrap_or_default(),
-            scope: take("scope"),
-            audience: None,
-            tls: None,
-        };
-        let client_id = take("client.id").unwrap_or_default();
-        take("client.secret");
-        take("method");
-        let contents = "clientId and clientSecret, from property.sasl.oauthbearer.client.*";
-        Sasl {
-            mechanism: Mechanism::OAuthBearer,
-            secret_ref: self.require_kafka_secret("kafka-oauth", &client_id, contents),
-            oauth: Some(oauth),
-        }
+    /// Whether a broker's host name contains `domain`.
+    fn is_hosted_at(&self, domain: &str) -> bool {
+        let mut brokers = self.spec.source.brokers.iter();
+        brokers.any(|broker| broker.0.to_lowercase().contains(domain))
     }
 
     /// Copies the settings that `source.properties` allows. Any other setting gets a note without its

@@ -39,8 +39,13 @@ fn partition(text: &str) -> Translated<Partition> {
 /// Converts a broker's address to `host:port`. librdkafka also accepts a scheme, and a host without a port.
 fn broker(text: &str) -> String {
     let address = text.split_once("://").map_or(text, |(_, address)| address);
+    with_port(address, 9092)
+}
+
+/// Adds `port` to an address that has none.
+pub(super) fn with_port(address: &str, port: u16) -> String {
     if address.ends_with(']') || !address.contains(':') {
-        format!("{address}:9092")
+        format!("{address}:{port}")
     } else {
         address.into()
     }

@@ -24,6 +24,7 @@ use crate::{
         config::{self, LOOKUP_TIMEOUT},
         context::{ErrorContext, serve_events},
         errors::{from_error, has_code, topic_fault},
+        token_refresher::TokenRefresher,
     },
     weak_cache::WeakCache,
 };
@@ -70,11 +71,18 @@ impl Client {
             .set("group.id", &source.group_id)
             .create_with_context(ErrorContext::new(source)?)
             .map_err(|error| from_error(&error, "to make a client"))?;
-        Ok(Arc::new(Self {
+        let client = Arc::new(Self {
             consumer: Some(consumer),
             first_topic: OnceLock::new(),
             created_at: Instant::now(),
-        }))
+        });
+        if client.consumer().context().uses_tokens() {
+            TokenRefresher::spawn(&client, |client| {
+                let consumer = client.consumer();
+                consumer.context().refresh_token(consumer.client());
+            })?;
+        }
+        Ok(client)
     }
 
     /// Returns the id of a broker that is up.
@@ -122,7 +130,10 @@ struct ConnectionKey {
     brokers: Vec<String>,
     properties: BTreeMap<String, String>,
     tls: Option<(Option<String>, Option<Identity>)>,
-    sasl: Option<(Mechanism, Credentials)>,
+    /// A mechanism's own settings hold both the names and the values of their Secrets.
+    sasl: Option<(Mechanism, Option<Credentials>)>,
+    skip_hostname_check: bool,
+    client_id_suffix: Option<String>,
 }
 
 impl ConnectionKey {
@@ -134,6 +145,9 @@ impl ConnectionKey {
             properties,
             tls,
             sasl,
+            skip_hostname_check,
+            client_id_suffix,
+            max_marker_bytes: _,
             topic: _,
             group_id: _,
             start_from: _,
@@ -151,9 +165,17 @@ impl ConnectionKey {
                 None => None,
             },
             sasl: match sasl {
-                Some(sasl) => Some((sasl.mechanism.clone(), sasl.credentials.value()?.clone())),
+                Some(sasl) => {
+                    let credentials = sasl
+                        .credentials
+                        .as_ref()
+                        .map(|secret| secret.value().cloned());
+                    Some((sasl.mechanism.clone(), credentials.transpose()?))
+                }
                 None => None,
             },
+            skip_hostname_check: *skip_hostname_check,
+            client_id_suffix: client_id_suffix.clone(),
         })
     }
 }
@@ -208,7 +230,7 @@ impl Connection {
             let client = self.state().client.clone();
             let began = Instant::now();
             let consumer = client.consumer();
-            // An OAuth token request may be queued, and librdkafka does not connect until it is served.
+            // librdkafka does not connect until it has a token, if it needs one.
             serve_events(consumer, drop);
             let result = lookup(&client);
             serve_events(consumer, drop);
@@ -288,13 +310,13 @@ mod tests {
             }),
             sasl: Some(Sasl {
                 mechanism: Mechanism::Plain,
-                credentials: filled(
+                credentials: Some(filled(
                     secret,
                     Credentials {
                         username: username.into(),
                         password: password.into(),
                     },
-                ),
+                )),
             }),
             ..example().source
         }
@@ -317,7 +339,9 @@ mod tests {
             values[part] = "other";
             assert!(!shares(secured("kafka", values)), "{values:?}");
         }
-        let edits: [fn(&mut Source); 5] = [
+        let edits: [fn(&mut Source); 7] = [
+            |source| source.skip_hostname_check = true,
+            |source| source.client_id_suffix = Some("warpstream_az=a".into()),
             |source| source.brokers.push("other:9092".into()),
             |source| {
                 source.properties.insert("client.rack".into(), "a".into());

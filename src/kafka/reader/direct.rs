@@ -7,14 +7,15 @@ use routineload_core::{
     Fault, Reason,
     config::{
         plan::{KafkaReader, Source},
-        security::{self, Mechanism},
+        security::{Mechanism, Tls},
     },
 };
 use routineload_fetch::{
     AddressFamily, BearerToken, Error, Reader, Sasl, Settings, decode::Progress,
 };
+use rustls::ClientConfig;
 
-use super::{Cause, RangeFailure, RangeProgress};
+use super::{Cause, RangeFailure, RangeProgress, any_hostname};
 use crate::{
     kafka::{errors::from_code, oauth::TokenSource},
     net,
@@ -22,10 +23,24 @@ use crate::{
 
 /// Makes a direct reader. The inner error says why this source needs librdkafka's.
 pub fn connect(source: &Source) -> Result<Result<Reader, String>, Fault> {
+    let cannot_start = |error| {
+        Fault::new(
+            Reason::Unknown,
+            format_args!("no reader can be made: {error}"),
+        )
+    };
+    match settings(source)? {
+        Ok(settings) => Reader::new(settings).map(Ok).map_err(cannot_start),
+        Err(why) => Ok(Err(why)),
+    }
+}
+
+fn settings(source: &Source) -> Result<Result<Settings, String>, Fault> {
     if source.reader == KafkaReader::Librdkafka {
         return Ok(Err("source.reader is Librdkafka".into()));
     }
     let mut settings = Settings::new(source.brokers.clone());
+    settings.client_id = source.client_id(&settings.client_id);
     if let Err(name) = apply(&source.properties, &mut settings) {
         return Ok(Err(format!(
             "only librdkafka understands this value of {name}"
@@ -33,37 +48,40 @@ pub fn connect(source: &Source) -> Result<Result<Reader, String>, Fault> {
     }
     if let Some(tls) = &source.tls {
         // OpenSSL takes keys and certificates that rustls does not, and says what is wrong with the others.
-        match net::tls_config_with(true, tls, "Kafka") {
+        match tls_config(tls, source.skip_hostname_check) {
             Ok(config) => settings.tls = Some(config.into()),
             Err(fault) => return Ok(Err(format!("rustls says that {}", fault.message))),
         }
     }
-    settings.sasl = source.sasl.as_ref().map(sasl).transpose()?;
-    let cannot_start = |error| {
-        Fault::new(
-            Reason::Unknown,
-            format_args!("no reader can be made: {error}"),
-        )
-    };
-    Reader::new(settings).map(Ok).map_err(cannot_start)
+    if let Some(sasl) = &source.sasl {
+        settings.sasl = match sasl.mechanism {
+            Mechanism::Plain => Some(Sasl::Plain(sasl.credentials()?.clone())),
+            Mechanism::ScramSha256 => Some(Sasl::ScramSha256(sasl.credentials()?.clone())),
+            Mechanism::ScramSha512 => Some(Sasl::ScramSha512(sasl.credentials()?.clone())),
+            Mechanism::OAuthBearer(_) | Mechanism::AwsMskIam(_) => {
+                TokenSource::of(source)?.map(bearer)
+            }
+            Mechanism::Gssapi(_) => return Ok(Err("the job logs in with Kerberos".into())),
+        };
+    }
+    Ok(Ok(settings))
 }
 
-fn sasl(sasl: &security::Sasl) -> Result<Sasl, Fault> {
-    let credentials = sasl.credentials.value()?.clone();
-    Ok(match &sasl.mechanism {
-        Mechanism::Plain => Sasl::Plain(credentials),
-        Mechanism::ScramSha256 => Sasl::ScramSha256(credentials),
-        Mechanism::ScramSha512 => Sasl::ScramSha512(credentials),
-        Mechanism::OAuthBearer(oauth) => {
-            let tokens = TokenSource::shared(oauth, &credentials);
-            Sasl::OAuthBearer(Arc::new(move || {
-                Ok(BearerToken {
-                    text: tokens.token()?.text,
-                    extensions: Vec::new(),
-                })
-            }))
-        }
-    })
+fn tls_config(tls: &Tls, skip_hostname_check: bool) -> Result<ClientConfig, Fault> {
+    let mut config = net::tls_config_with(true, tls, "Kafka")?;
+    if skip_hostname_check {
+        any_hostname::allow(&mut config, net::trust_roots(tls.ca_pem()?)?);
+    }
+    Ok(config)
+}
+
+fn bearer(tokens: Arc<TokenSource>) -> Sasl {
+    Sasl::OAuthBearer(Arc::new(move || {
+        Ok(BearerToken {
+            text: tokens.token()?.text,
+            extensions: tokens.extensions().clone().into_iter().collect(),
+        })
+    }))
 }
 
 /// Applies the job's librdkafka properties. The error is the name of one whose value is not understood.
@@ -188,9 +206,17 @@ fn fault(source: &Source, error: &Error, action: &str) -> Fault {
 
 #[cfg(test)]
 mod tests {
-    use routineload_core::config::plan::KAFKA_PROPERTIES;
+    use routineload_core::config::plan::{KAFKA_PROPERTIES, example};
 
     use super::*;
+
+    #[test]
+    fn fetches_carry_the_suffix_of_the_client_id() {
+        let mut source = example().source;
+        source.client_id_suffix = Some("warpstream_az=a".into());
+        let settings = settings(&source).unwrap().unwrap();
+        assert_eq!(settings.client_id, "routineload,warpstream_az=a");
+    }
 
     #[test]
     fn every_allowed_property_is_understood_and_an_unclear_value_is_left_to_librdkafka() {

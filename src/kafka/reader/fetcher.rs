@@ -176,7 +176,7 @@ impl Fetcher {
         while !self.receive(Duration::ZERO).is_empty() {}
     }
 
-    /// Serves librdkafka's log, statistics and OAuth token events.
+    /// Serves librdkafka's log and statistics events, and gives it a token if one is due.
     pub fn serve_events(&self) {
         serve_events(&self.consumer, drop);
     }

@@ -2,6 +2,7 @@
 //!
 //! The direct reader of `routineload-fetch` does that wherever it can, and librdkafka's does the rest.
 
+mod any_hostname;
 mod direct;
 mod fetch_size;
 mod fetcher;

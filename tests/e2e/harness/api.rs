@@ -44,6 +44,7 @@ pub fn collection(kind: &str, namespace: &str) -> String {
         "Deployment" => "apis/apps/v1",
         "Lease" => "apis/coordination.k8s.io/v1",
         "EndpointSlice" => "apis/discovery.k8s.io/v1",
+        "Role" | "RoleBinding" => "apis/rbac.authorization.k8s.io/v1",
         _ => "api/v1",
     };
     let plural = kind.to_lowercase() + "s";

@@ -279,7 +279,10 @@ impl Fixture {
             return Some(format!("the operator has crashed: {}", operator["status"]));
         }
         let requests = operator::requests(&self.namespace);
-        let refused = requests.iter().find(|request| request.code == 403)?;
+        // A job may name a ServiceAccount whose token the operator has no right to, and one test's does.
+        let is_meant = |uri: &str| uri.contains("/serviceaccounts/ungranted/token");
+        let refused =
+            (requests.iter()).find(|request| request.code == 403 && !is_meant(&request.uri))?;
         Some(format!("the operator was refused {refused:?}"))
     }
 }

@@ -2,19 +2,22 @@
 //! most verbose level, and its output is searched for every secret that it was given.
 
 mod kafka;
+mod kerberos;
+mod msk;
 mod oauth;
 mod registry;
+mod services;
 mod warehouse;
 
-use std::{fs, process::Command};
+use std::{collections::BTreeMap, fs, process::Command};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kit::{Identity, PATIENCE, Process, SecuredBroker, assert_no_secret};
+use kit::{Identity, PATIENCE, Process, SecuredBroker, ServiceBroker, assert_no_secret};
 use serde_json::{Value, json};
 use standin::FakeWarehouse;
 use tempfile::TempDir;
 
-use crate::harness::{EVENTS, Ended, Rig};
+use crate::harness::{EVENTS, Ended, Rig, assert_mentions};
 
 /// A [`Rig`] whose Secrets can change under a running loader.
 struct Secured {
@@ -22,6 +25,9 @@ struct Secured {
     folder: TempDir,
     /// Every private value that a Secret has held.
     private: Vec<String>,
+    /// The `data` of the Secrets that hold a file, by name.
+    files: BTreeMap<String, Value>,
+    environment: Vec<(&'static str, String)>,
 }
 
 impl Secured {
@@ -30,6 +36,8 @@ impl Secured {
             rig,
             folder: TempDir::new().unwrap(),
             private: vec![kit::Manifest::PASSWORD.into()],
+            files: BTreeMap::new(),
+            environment: Vec::new(),
         }
     }
 
@@ -60,9 +68,91 @@ impl Secured {
         job
     }
 
+    /// The job of a manifest in `examples/`, on a listener of the [`ServiceBroker`] and with ten messages to load.
+    /// `source` must replace every other address that the example has.
+    #[expect(
+        clippy::needless_pass_by_value,
+        reason = "callers pass a `json!` literal"
+    )]
+    fn example(name: &str, listener: &str, source: Value) -> Self {
+        let kafka = ServiceBroker::shared();
+        let mut rig = Rig::on(&kafka.broker, FakeWarehouse::builder(), "orders", 2, EVENTS);
+        let text = fs::read_to_string(kit::root().join(format!("examples/{name}.yaml"))).unwrap();
+        let mut spec = serde_saphyr::from_str::<Value>(&text).unwrap()["spec"].take();
+        spec.as_object_mut().unwrap().remove("target");
+        if spec["source"]["tls"] == json!({}) {
+            spec["source"]["tls"] = trusting("kafka-ca");
+        }
+        rig.edit(spec);
+        let topic = rig.topic.name().to_owned();
+        rig.group = kafka.broker.group(&topic);
+        rig.edit(json!({"source": {"brokers": [kafka.broker.listener(listener)], "topic": topic, "groupId": topic}}));
+        rig.edit(json!({ "source": source }));
+        let job = rig.manifest.job.to_string();
+        assert!(
+            ![".com", ".net"].iter().any(|end| job.contains(end)),
+            "{job}"
+        );
+        rig.produce(0..10);
+        let mut job = Self::new(rig);
+        job.put("kafka-ca", json!({"ca.crt": kafka.ca.certificate}));
+        job
+    }
+
+    /// Gives the job a dead-letter topic on the [`ServiceBroker`], and a message that goes there.
+    fn add_dead_letter(&mut self) -> kit::Topic {
+        let letters = ServiceBroker::shared().broker.topic("orders-dead", 1);
+        let errors = json!({"onBadRow": "DeadLetter", "deadLetterTopic": letters.name()});
+        self.rig.edit(json!({ "errors": errors }));
+        // Long enough to be worth compressing.
+        self.rig
+            .topic
+            .produce([kit::Message::new("not JSON ".repeat(100))]);
+        letters
+    }
+
+    /// Runs every command that connects to Kafka, with a dead letter to write and to read. Only Kerberos may
+    /// need librdkafka's reader.
+    #[track_caller]
+    fn serves_every_command(&mut self) {
+        let columns = json!({"partition": "_partition", "offset": "_offset"});
+        self.rig.edit(json!({ "metadataColumns": columns }));
+        assert_mentions(
+            &self.succeeds(&["check", "--live"]).stdout,
+            &["has 2 partitions"],
+        );
+        let letters = self.add_dead_letter();
+        let log = self.succeeds(&["run", "--until-caught-up"]).stderr;
+        self.rig.assert_ids(0..10);
+        assert_eq!(letters.read().len(), 1);
+        let fallback = log
+            .lines()
+            .find(|line| line.contains("reading with librdkafka"));
+        match self.rig.manifest.job["spec"]["source"]["sasl"]["mechanism"].as_str() {
+            Some("GSSAPI") => assert_mentions(fallback.unwrap(), &["Kerberos"]),
+            _ => assert_eq!(fallback, None),
+        }
+        self.succeeds(&["audit"]);
+        assert_mentions(&self.succeeds(&["redrive"]).stdout, &["1 still bad"]);
+    }
+
+    /// Creates or replaces a Secret that holds one file.
+    fn put_file(&mut self, name: &str, key: &str, bytes: &[u8]) {
+        let encoded = BASE64_STANDARD.encode(bytes);
+        self.files.insert(name.into(), json!({ key: encoded }));
+        self.private.push(encoded);
+        self.write();
+    }
+
     /// Creates or replaces a Secret.
     fn put(&mut self, name: &str, data: Value) {
-        let keys = ["password", "clientSecret", "tls.key", "user.key"];
+        let keys = [
+            "password",
+            "clientSecret",
+            "secretAccessKey",
+            "tls.key",
+            "user.key",
+        ];
         let values = keys.iter().filter_map(|key| data[key].as_str());
         self.private.extend(values.map(String::from));
         match name {
@@ -74,7 +164,11 @@ impl Secured {
 
     fn write(&self) {
         let draft = self.folder.path().join("draft");
-        fs::write(&draft, self.rig.manifest.text()).unwrap();
+        let files = self.files.iter().map(|(name, data)| {
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}).to_string()
+        });
+        let documents: Vec<_> = files.chain([self.rig.manifest.text()]).collect();
+        fs::write(&draft, documents.join("\n---\n")).unwrap();
         fs::rename(draft, self.folder.path().join("job.yaml")).unwrap();
     }
 
@@ -82,6 +176,8 @@ impl Secured {
         self.write();
         let mut command = Command::new(env!("CARGO_BIN_EXE_routineload"));
         command.env("RUST_LOG", "trace").args(args);
+        command.env_remove("AWS_WEB_IDENTITY_TOKEN_FILE");
+        command.envs(self.environment.clone());
         command.arg("-f").arg(self.folder.path().join("job.yaml"));
         Process::spawn(args[0], &command)
     }

@@ -74,6 +74,7 @@ impl Broker {
             proxies: 0,
             listeners: Vec::new(),
             settings: Vec::new(),
+            environment: Vec::new(),
         }
     }
 
@@ -219,6 +220,7 @@ pub struct BrokerBuilder {
     proxies: usize,
     listeners: Vec<(String, String)>,
     settings: Vec<String>,
+    environment: Vec<(String, String)>,
 }
 
 impl BrokerBuilder {
@@ -243,6 +245,12 @@ impl BrokerBuilder {
     /// Overrides a setting of `hack/kafka/server.properties`.
     pub fn set(mut self, key: &str, value: &str) -> Self {
         self.settings.push(format!("{key}={value}"));
+        self
+    }
+
+    /// Sets an environment variable for `hack/kafka.sh` and the broker's JVM.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.environment.push((name.into(), value.into()));
         self
     }
 
@@ -282,7 +290,7 @@ impl BrokerBuilder {
             listeners.insert(name, port.address.to_string());
             ports.push(port);
         }
-        command.arg("--").args(self.settings);
+        command.arg("--").args(self.settings).envs(self.environment);
 
         let node = Node {
             process: Mutex::new(None),

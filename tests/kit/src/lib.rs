@@ -61,7 +61,8 @@
 //!
 //! [`Authority`] makes certificates, and [`TlsListener`] terminates TLS in front of any TCP address.
 //! [`SecuredBroker`] has a listener for each of Kafka's modes. [`WebServer`] answers as a test tells
-//! it to, and [`assert_no_secret`] searches output.
+//! it to, and [`assert_no_secret`] searches output. [`ServiceBroker`] takes Kerberos tickets from a [`Kdc`], and
+//! the logins of the managed services, with keys from an [`Sts`].
 //!
 //! # Where the broker comes from
 //!
@@ -76,6 +77,7 @@ mod checkout;
 mod cluster;
 pub mod docs;
 mod group;
+mod kdc;
 mod leaks;
 mod manifest;
 mod message;
@@ -86,6 +88,8 @@ mod proxy;
 mod requests;
 mod scratch;
 mod secured;
+mod services;
+mod sts;
 mod tls;
 mod topic;
 mod wait;
@@ -97,6 +101,7 @@ pub use broker::{Broker, BrokerBuilder};
 pub use checkout::{assert_generated, root};
 pub use cluster::{Cluster, Placement};
 pub use group::{Committed, Group};
+pub use kdc::Kdc;
 pub use leaks::assert_no_secret;
 pub use manifest::{Manifest, merge};
 pub use message::{Message, Record};
@@ -105,6 +110,8 @@ pub use process::{Process, ResourceUsage, Signal, own_cpu_time};
 pub use producer::Producer;
 pub use proxy::Proxy;
 pub use secured::SecuredBroker;
+pub use services::ServiceBroker;
+pub use sts::{Sts, StsRequest};
 pub use tls::TlsListener;
 pub use topic::Topic;
 pub use wait::{Outcome, PATIENCE, eventually, eventually_async};

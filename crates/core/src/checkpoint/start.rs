@@ -47,17 +47,22 @@ pub enum StartAction {
 
 /// The `client.id` of a job's group members.
 pub fn member_client_id(plan: &JobPlan) -> String {
-    client_id_of(&plan.owner)
+    plan.source.client_id(&client_id_of(&plan.owner))
 }
 
 fn client_id_of(owner: &str) -> String {
     format!("routineload.{owner}")
 }
 
+/// Whether a member is a loader of the job with this `owner`. The suffix does not count, since it can be
+/// edited while the loaders run.
+fn is_member_of(client_id: &str, owner: &str) -> bool {
+    client_id.split(',').next() == Some(&client_id_of(owner))
+}
+
 /// Checks that every member of the consumer group, given by client id, is one of the job's loaders.
 pub fn check_members(plan: &JobPlan, members: &[String]) -> Result<(), Fault> {
-    let ours = member_client_id(plan);
-    match members.iter().find(|member| **member != ours) {
+    match members.iter().find(|id| !is_member_of(id, &plan.owner)) {
         None => Ok(()),
         Some(other) => Err(Fault::new(
             Reason::GroupInUse,
@@ -75,7 +80,7 @@ pub fn check_members(plan: &JobPlan, members: &[String]) -> Result<(), Fault> {
 /// Whether `fault` comes from [`check_members`], and the foreign member is a loader of the job with
 /// this `owner`.
 pub fn is_about_member_of(fault: &Fault, owner: &str) -> bool {
-    matches!(&fault.detail, Detail::GroupMember { client_id } if *client_id == client_id_of(owner))
+    matches!(&fault.detail, Detail::GroupMember { client_id } if is_member_of(client_id, owner))
 }
 
 /// Checks that a marker belongs to a load into `ours`, which is a [`destination_name`].
@@ -245,7 +250,7 @@ pub fn replay_offsets(
     let blank = blank_marker(plan, started);
     let mut offsets = match &plan.message_routing {
         Some(routing) => {
-            let routes = StoredRoutes::new(routing, &plan.rows);
+            let routes = StoredRoutes::new(routing, &plan.rows).within(plan.source.marker_limit());
             replay.offsets_by_table(&blank, stored, targets, &routes)?
         }
         None => replay.offsets(&blank, stored, targets)?,
@@ -505,6 +510,10 @@ mod tests {
     fn a_group_of_another_destination_or_owner_is_refused() {
         let mut plan = example();
         assert_eq!(check_members(&plan, &["routineload.uid-1".into()]), Ok(()));
+        assert_eq!(
+            check_members(&plan, &["routineload.uid-1,az=a".into()]),
+            Ok(())
+        );
         let shared = check_members(&plan, &["routineload.uid-2".into()]);
         assert_eq!(shared.unwrap_err().reason, Reason::GroupInUse);
 

@@ -50,13 +50,22 @@ impl StoredRoutes {
         }
     }
 
+    /// Leaves out a list that would take more than a fifth of a marker of at most `limit` bytes.
+    #[must_use]
+    pub fn within(mut self, limit: usize) -> Self {
+        if serde_json::json!(self.list).to_string().len() > limit / 5 {
+            self.list.clear();
+        }
+        self
+    }
+
     /// Checks that a loader with the routes `current` can route a message as these did.
     pub fn check_usable(&self, current: &Self) -> Result<(), String> {
         if self.by != current.by {
             Err("routing.by or the format was edited".into())
         } else if self.list.is_empty() {
             Err(format!(
-                "the routes were edited, and the earlier ones were too long to be stored (over {MAX_LIST_BYTES} bytes)"
+                "the routes were edited, and the earlier ones were too long to be stored (over {MAX_LIST_BYTES} bytes, or a fifth of source.maxMarkerBytes)"
             ))
         } else {
             Ok(())

@@ -12,8 +12,10 @@ use super::marker::{
 };
 use crate::{Fault, Offset, Partition, Reason, TableKey, topic::CommittedOffset};
 
-/// How many tables' error budgets a marker keeps.
-pub const MAX_BUDGETS: usize = 8;
+/// How many tables' error budgets a marker of at most `limit` bytes keeps: 8 by Kafka's default.
+pub fn max_budgets(limit: usize) -> usize {
+    (limit / 512).clamp(1, 8)
+}
 
 /// The most that a listed table takes of a marker, without its batches.
 pub fn listed_bytes(key: &TableKey) -> usize {
@@ -160,7 +162,8 @@ impl TableOffsets {
     /// Whether the offsets were stored under other routes than `current`.
     pub fn has_other_routes(&self, current: &StoredRoutes) -> bool {
         let stored = self.progress.routes.as_ref();
-        stored.is_some_and(|stored| stored != current)
+        // The list is left out of a small marker, so only the digests are compared.
+        stored.is_some_and(|stored| stored.by != current.by || stored.digest != current.digest)
     }
 
     /// Checks that a loader with the routes `current` can tell which messages have been loaded.
@@ -232,13 +235,13 @@ impl TableOffsets {
         used.copied().unwrap_or_default()
     }
 
-    /// Records a table's error budget. Beyond [`MAX_BUDGETS`], the least used is forgotten.
-    pub fn set_budget_used(&mut self, key: &TableKey, used: BudgetUsed) {
+    /// Records a table's error budget. Beyond `most` of them, the least used is forgotten.
+    pub fn set_budget_used(&mut self, key: &TableKey, used: BudgetUsed, most: usize) {
         if used.is_zero() {
             return;
         }
         self.budgets.insert(budget_key(key), used);
-        if self.budgets.len() > MAX_BUDGETS
+        while self.budgets.len() > most
             && let Some((least, _)) = self.budgets.iter().min_by_key(|(_, u)| (u.level, u.at))
         {
             self.budgets.remove(&least.clone());
@@ -277,6 +280,18 @@ mod tests {
             ignores_unrouted: false,
         };
         StoredRoutes::new(&routing, &RowPlan::default())
+    }
+
+    #[test]
+    fn a_small_marker_leaves_out_the_list_of_routes_which_is_no_edit() {
+        let whole = routes(RouteBy::Key, &"a".repeat(300), "t");
+        assert_eq!(whole.clone().within(4096), whole);
+        let small = whole.clone().within(1024);
+        assert!(small.list.is_empty() && !whole.list.is_empty());
+        let mut tables = TableOffsets::at(10);
+        tables.adopt_routes(&whole);
+        assert!(!tables.has_other_routes(&small));
+        assert!(tables.has_other_routes(&routes(RouteBy::Key, &"b".repeat(300), "t").within(1024)));
     }
 
     /// Tables up to `c` are at 20 and the later ones at 10, but for `b` at 5.

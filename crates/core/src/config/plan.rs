@@ -14,7 +14,7 @@ pub use super::routing::Resume;
 use super::{
     routing::{Routing, Topics},
     rows::{Dialect, Format, RowPlan},
-    security::{FromSecret, Mechanism, Sasl, Tls},
+    security::{AwsIdentity, FromSecret, Mechanism, Sasl, Tls, WebIdentity},
 };
 use crate::{
     Fault, Offset, OffsetRange, Partition, TableKey, TopicKey, sql::identifier,
@@ -214,6 +214,15 @@ pub struct Source {
     pub properties: BTreeMap<String, String>,
     pub tls: Option<Tls>,
     pub sasl: Option<Sasl>,
+    /// Whether a broker's certificate may be for any host name. It must still be from the CA in `tls`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skip_hostname_check: bool,
+    /// See [`Self::client_id`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_id_suffix: Option<String>,
+    /// The brokers' `offset.metadata.max.bytes`, if it is below Kafka's default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_marker_bytes: Option<usize>,
     #[serde(default, skip_serializing_if = "KafkaReader::is_default")]
     pub reader: KafkaReader,
 }
@@ -237,17 +246,47 @@ impl KafkaReader {
     }
 }
 
+/// The brokers' default `offset.metadata.max.bytes`.
+pub const MAX_MARKER_BYTES: usize = 4096;
+
 impl Source {
     pub fn secret_names(&self) -> BTreeSet<&str> {
-        let mut names = BTreeSet::new();
-        names.extend(self.tls.iter().flat_map(Tls::secret_names));
-        if let Some(sasl) = &self.sasl {
-            names.insert(sasl.credentials.name());
-            if let Mechanism::OAuthBearer(oauth) = &sasl.mechanism {
-                names.extend(oauth.tls.secret_names());
-            }
+        let tls = self.tls.iter().flat_map(Tls::secret_names);
+        tls.chain(self.sasl.iter().flat_map(Sasl::secret_names))
+            .collect()
+    }
+
+    /// The `client.id` of a client called `name`. The job's suffix follows a comma, which no name has.
+    pub fn client_id(&self, name: &str) -> String {
+        match &self.client_id_suffix {
+            Some(suffix) => format!("{name},{suffix}"),
+            None => name.into(),
         }
-        names
+    }
+
+    /// The most that a marker may take.
+    pub fn marker_limit(&self) -> usize {
+        self.max_marker_bytes.unwrap_or(MAX_MARKER_BYTES)
+    }
+
+    /// The ServiceAccount by which the job logs in to AWS, if it does.
+    pub fn aws_service_account(&self) -> Option<&str> {
+        let Mechanism::AwsMskIam(aws) = &self.sasl.as_ref()?.mechanism else {
+            return None;
+        };
+        match &aws.identity {
+            AwsIdentity::ServiceAccount { name, .. } => Some(name),
+            AwsIdentity::Keys { .. } => None,
+        }
+    }
+
+    /// Gives the job a token of its [`Self::aws_service_account`]. Does nothing if it has none.
+    pub fn set_web_identity(&mut self, identity: WebIdentity) {
+        if let Some(Mechanism::AwsMskIam(aws)) = self.sasl.as_mut().map(|sasl| &mut sasl.mechanism)
+            && let AwsIdentity::ServiceAccount { token, .. } = &mut aws.identity
+        {
+            *token = Some(identity);
+        }
     }
 }
 
@@ -385,6 +424,9 @@ pub struct ErrorPolicy {
     pub skip_lost_messages: bool,
     /// `errors.onTopicRecreated: Restart`.
     pub restart_on_new_topic: bool,
+    /// The `compression.type` of dead letters, if the spec gives one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_letter_compression: Option<String>,
 }
 
 /// The fixed-point value of 1: shares and the used error budget are counted in millionths.
@@ -470,6 +512,9 @@ pub fn example() -> JobPlan {
             properties: BTreeMap::new(),
             tls: None,
             sasl: None,
+            skip_hostname_check: false,
+            client_id_suffix: None,
+            max_marker_bytes: None,
         },
         endpoints: Endpoints {
             dialect: Dialect::Doris,

@@ -99,6 +99,8 @@ pub use messages::{
     Streamed,
 };
 pub use progress::{Disposition, PartitionProgress};
-pub use routed::{MAX_MARKER_BYTES, RoutedCoordinator, TableBatch};
+pub use routed::{RoutedCoordinator, TableBatch};
 pub use settings::TxnSettings;
 pub use topic_coordinator::TopicCoordinator;
+
+pub use crate::config::plan::MAX_MARKER_BYTES;

@@ -3,8 +3,7 @@
 use std::time::Instant;
 
 use super::{
-    BatchId, Effect, Event, FencingToken, MAX_MARKER_BYTES, Ready, RoutedCoordinator,
-    TxnCoordinator, TxnSettings,
+    BatchId, Effect, Event, FencingToken, Ready, RoutedCoordinator, TxnCoordinator, TxnSettings,
 };
 use crate::{
     Fault, JobPlan, Offset, OffsetRange, Partition, TableKey, checkpoint::marker::StoredRoutes,
@@ -35,9 +34,8 @@ impl TopicCoordinator {
             None => Self::OneTable(TxnCoordinator::new(settings, seed).into()),
             Some(routing) => {
                 let routes = StoredRoutes::new(routing, &plan.rows);
-                Self::Routed(
-                    RoutedCoordinator::new(settings, routes, MAX_MARKER_BYTES, seed).into(),
-                )
+                let limit = plan.source.marker_limit();
+                Self::Routed(RoutedCoordinator::new(settings, routes, limit, seed).into())
             }
         }
     }

@@ -11,7 +11,10 @@ use std::{
 use super::{RoutedCoordinator, partition::RoutedPartition};
 use crate::{
     Fault, OffsetRange, Partition, Reason, TableKey,
-    checkpoint::marker::{LeftOutCounts, Marker, TableCheckpoint, TableOffsets, TableProgress},
+    checkpoint::{
+        marker::{LeftOutCounts, Marker, TableCheckpoint, TableOffsets, TableProgress},
+        table_offsets::max_budgets,
+    },
     topic::CommittedOffset,
     txn::{
         Effect, Event, FencingToken,
@@ -231,7 +234,9 @@ impl RoutedCoordinator {
         for (token, checkpoint) in checkpoints {
             let partition = self.partitions.get_mut(&token.partition);
             let must_store = match (partition.filter(|p| p.token == *token), checkpoint) {
-                (Some(partition), Some(checkpoint)) => partition.set_checkpoint(key, checkpoint),
+                (Some(partition), Some(checkpoint)) => {
+                    partition.set_checkpoint(key, checkpoint, self.sizes.limit)
+                }
                 _ => true,
             };
             partitions.extend(must_store.then_some((*token, None)));
@@ -339,7 +344,7 @@ impl RoutedCoordinator {
 impl RoutedPartition {
     /// Puts a table's checkpoint into the marker. Returns whether Kafka must store it, which it need not
     /// if a newly listed table only repeats its entry.
-    fn set_checkpoint(&mut self, key: &TableKey, checkpoint: &Checkpoint) -> bool {
+    fn set_checkpoint(&mut self, key: &TableKey, checkpoint: &Checkpoint, limit: usize) -> bool {
         let Checkpoint { offset, marker } = checkpoint;
         let Some(listed) = self.offsets.progress.listed.get_mut(key) else {
             return true;
@@ -359,7 +364,8 @@ impl RoutedPartition {
             dead_lettered: after.dead_lettered - before.dead_lettered,
             lost: after.lost - before.lost,
         };
-        self.offsets.set_budget_used(key, marker.budget_used);
+        self.offsets
+            .set_budget_used(key, marker.budget_used, max_budgets(limit));
         counted.is_some() || !is_unchanged
     }
 }

@@ -52,13 +52,13 @@ use std::{
     time::Instant,
 };
 
+pub use self::tables::TableBatch;
 use self::{
     markers::Writes,
     partition::{MarkerSizes, RoutedPartition},
     shared_read::SharedRead,
     tables::Table,
 };
-pub use self::{partition::MAX_MARKER_BYTES, tables::TableBatch};
 use super::{BatchId, Effect, Event, Ready, TxnCoordinator, TxnSettings};
 use crate::{
     Fault, Offset, OffsetRange, Partition, TableKey, Watermarks, checkpoint::marker::StoredRoutes,
@@ -95,7 +95,7 @@ pub struct RoutedCoordinator {
 }
 
 impl RoutedCoordinator {
-    /// `max_marker_bytes` is [`MAX_MARKER_BYTES`], except in tests.
+    /// `max_marker_bytes` is the job's [limit](crate::config::plan::Source::marker_limit).
     pub fn new(
         settings: TxnSettings,
         routes: StoredRoutes,
@@ -107,7 +107,7 @@ impl RoutedCoordinator {
             topic: TxnCoordinator::new(settings, seed),
             tables: BTreeMap::new(),
             partitions: BTreeMap::new(),
-            routes,
+            routes: routes.within(max_marker_bytes),
             read: None,
             last_read: None,
             writes: Writes::default(),

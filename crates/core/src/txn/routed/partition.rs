@@ -6,14 +6,11 @@ use crate::{
     TableKey,
     checkpoint::{
         marker::{LeftOutCounts, Marker, TableOffsets},
-        table_offsets::{MAX_BUDGETS, listed_bytes},
+        table_offsets::{listed_bytes, max_budgets},
     },
     topic::{CommittedOffset, ascii},
     txn::{FencingToken, TxnSettings},
 };
-
-/// The brokers' default `offset.metadata.max.bytes`.
-pub const MAX_MARKER_BYTES: usize = 4096;
 
 /// A partition whose marker has been read.
 #[derive(Debug)]
@@ -68,7 +65,7 @@ impl MarkerSizes {
             .as_deref()
             .map_or(0, |c| ascii(c).len());
         let policy = &settings.on_bad_row;
-        let budgets = policy.budget().map_or(0, |_| 60 * (MAX_BUDGETS + 1));
+        let budgets = policy.budget().map_or(0, |_| 60 * (max_budgets(limit) + 1));
         let epochs = policy
             .dead_letter_topic()
             .map_or(0, |t| 2 * (t.len() + label + 60));

@@ -167,7 +167,7 @@ impl Setup {
             let route_edits = rng.pick(&[0, 0, 2]);
             // The smaller limits leave room for only a few tables, and for none of the earlier routes.
             let reserved = setup.on_bad_row.budget().map_or(0, |_| 700);
-            let small = [900 + reserved, 1_300 + reserved, MAX_MARKER_BYTES];
+            let small = [900 + reserved, 1_024, 1_300 + reserved, MAX_MARKER_BYTES];
             setup.mix = Some(Mix {
                 sources: rng.pick(&[2, 3, 5, 16]),
                 missing_tables: rng.pick(&[0, 0, 1, 3]),
