@@ -943,9 +943,10 @@ spec:
                   rows are.
                 properties:
                   beforeImages:
-                    description: 'Full says that PostgreSQL''s tables have REPLICA
-                      IDENTITY FULL, so that a delete event holds the whole row. deletes:
-                      Mark needs that, and no event shows it.'
+                    description: 'Full says that a delete event holds the whole row,
+                      as with REPLICA IDENTITY FULL in PostgreSQL. deletes: Mark needs
+                      it for PostgreSQL and for DebeziumFlattened, where no event
+                      shows that.'
                     enum:
                     - Full
                     type: string
@@ -964,12 +965,16 @@ spec:
                     - message: must be one ASCII character, and no line break
                       rule: self.matches(r'^([\x00-\x09\x0b\x0c\x0e-\x7f])$')
                   envelope:
-                    description: Reads messages as the change events of Debezium or
-                      Canal, and applies their inserts, updates and deletes to a unique-key
-                      table.
+                    description: Reads messages as the change events of Debezium,
+                      Canal, Maxwell or GoldenGate (Ogg), or as the rows that Debezium
+                      has flattened, and applies their inserts, updates and deletes
+                      to a unique-key table.
                     enum:
                     - Debezium
                     - Canal
+                    - Maxwell
+                    - Ogg
+                    - DebeziumFlattened
                     type: string
                   escape:
                     description: 'Csv: the character that makes the next one part
@@ -988,12 +993,22 @@ spec:
                     - Anywhere
                     - InQuotes
                     type: string
+                  framing:
+                    description: 'Whose serializers put a schema''s id before each
+                      message, or in its headers: Confluent''s, or those of Apicurio
+                      2 or 3. If unset, it is Confluent with a registry, and Json
+                      has no id.'
+                    enum:
+                    - Confluent
+                    - Apicurio2
+                    - Apicurio3
+                    type: string
                   logicalTypes:
                     description: Convert turns what a schema marks as dates, times,
                       decimals and bits into values that a column reads. Ignore loads
                       the numbers as they are and Avro's bytes as text, as StarRocks's
-                      Routine Load does. If unset, Avro and Debezium events are converted,
-                      and other JSON is not.
+                      Routine Load does. If unset, Avro, Protobuf and Debezium events
+                      are converted, and other JSON is not.
                     enum:
                     - Convert
                     - Ignore
@@ -1015,9 +1030,9 @@ spec:
                     type: string
                   onOutOfRange:
                     description: 'What a date outside the years 0 to 9999, such as
-                      PostgreSQL''s `infinity`, becomes in Avro or a Debezium event:
-                      a bad row (Fail, if unset), null (UseNull), or 0001-01-01 or
-                      9999-12-31 (Clamp). The last two also load null for a number
+                      PostgreSQL''s `infinity`, becomes in Avro, Protobuf or a Debezium
+                      event: a bad row (Fail, if unset), null (UseNull), or 0001-01-01
+                      or 9999-12-31 (Clamp). The last two also load null for a number
                       that is NaN or infinite.'
                     enum:
                     - Fail
@@ -1029,7 +1044,8 @@ spec:
                       each element.
                     type: boolean
                   registry:
-                    description: 'Avro: the Confluent-compatible schema registry.'
+                    description: 'Avro and Protobuf: the schema registry, for messages
+                      that name their schema.'
                     properties:
                       secretRef:
                         description: A Secret in the job's namespace with the keys
@@ -1098,6 +1114,8 @@ spec:
                         type: object
                       url:
                         description: Its address, such as `http://schema-registry:8081`.
+                          With Apicurio's framing it ends in `/apis/registry/v2` or
+                          `/apis/registry/v3`.
                         maxLength: 512
                         type: string
                         x-kubernetes-validations:
@@ -1123,6 +1141,46 @@ spec:
                     maxItems: 32
                     type: array
                     x-kubernetes-list-type: set
+                  schema:
+                    description: 'Avro and Protobuf: the one schema of messages that
+                      name none.'
+                    properties:
+                      configMapRef:
+                        description: The ConfigMap in the job's namespace that holds
+                          the schema. An edit reaches running pods within about a
+                          minute.
+                        properties:
+                          key:
+                            description: 'The key of the schema: Avro''s JSON, a `.proto`
+                              file, whose imports are other keys, or a descriptor
+                              set from `protoc --descriptor_set_out`.'
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The ConfigMap's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be a Kubernetes name: lower-case letters,
+                                digits, ''-'' and ''.'''
+                              rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      message:
+                        description: 'Protobuf: the message type''s full name, such
+                          as `shop.Order`. It is needed if the file has several.'
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a full name such as shop.Order
+                          rule: self.matches(r'^([A-Za-z_][A-Za-z0-9_.]*)$')
+                    required:
+                    - configMapRef
+                    type: object
                   separator:
                     description: 'Csv: the text between fields. A tab if unset. As
                       in Routine Load, `\t` is a tab too, and `\x01` gives bytes in
@@ -1136,11 +1194,12 @@ spec:
                   type:
                     default: Json
                     description: Json (one or more documents in each message), Csv
-                      (one row on each line), or Avro with a schema registry.
+                      (one row on each line), Avro or Protobuf.
                     enum:
                     - Json
                     - Csv
                     - Avro
+                    - Protobuf
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -1149,16 +1208,25 @@ spec:
                   rule: self.type == 'Csv' || !(has(self.separator) || has(self.enclose)
                     || has(self.escape) || has(self.emptyAsNull))
                 - message: roots, outerArray, envelope, onMissingField and numbersAsText
-                    are for types Json and Avro only
+                    are not for type Csv
                   rule: self.type != 'Csv' || !(has(self.roots) || has(self.outerArray)
                     || has(self.envelope) || has(self.onMissingField) || has(self.numbersAsText))
                 - message: escapeProtects needs escape
                   rule: has(self.escape) || !has(self.escapeProtects)
-                - message: logicalTypes and onOutOfRange are for types Json and Avro
-                    only
+                - message: logicalTypes and onOutOfRange are not for type Csv
                   rule: self.type != 'Csv' || !(has(self.logicalTypes) || has(self.onOutOfRange))
-                - message: type Avro needs a registry, and no other type takes one
-                  rule: (self.type == 'Avro') == has(self.registry)
+                - message: types Avro and Protobuf need a registry or a schema, and
+                    no other type takes one
+                  rule: (self.type == 'Avro' || self.type == 'Protobuf') == (has(self.registry)
+                    || has(self.schema))
+                - message: set registry or schema, not both
+                  rule: '!has(self.registry) || !has(self.schema)'
+                - message: framing is for type Json, and for messages whose schema
+                    is in a registry
+                  rule: '!has(self.framing) || self.type == ''Json'' || has(self.registry)'
+                - message: schema.message is for type Protobuf only
+                  rule: '!has(self.schema) || !has(self.schema.message) || self.type
+                    == ''Protobuf'''
                 - message: an envelope says where its rows are, so it takes no roots
                     or outerArray
                   rule: '!has(self.envelope) || !(has(self.roots) || has(self.outerArray))'
@@ -1227,7 +1295,8 @@ spec:
                     description: 'Updates some columns of a merge-on-write table,
                       and keeps the others. Fixed sets those in `columns`. Flexible
                       sets those that each row has, and needs Doris 3.1 or later.
-                      In StarRocks: Fixed only, on a primary-key table.'
+                      With format.envelope, it keeps the values that an update leaves
+                      out. In StarRocks: Fixed only, on a primary-key table.'
                     enum:
                     - Fixed
                     - Flexible
@@ -1244,7 +1313,7 @@ spec:
                     maxItems: 256
                     type: array
                   sendAs:
-                    description: 'How Json and Avro rows travel to the warehouse:
+                    description: 'How Json, Avro and Protobuf rows travel to the warehouse:
                       as Json (if unset), or as Csv, which is smaller and needs `columns`
                       and format.onMissingField.'
                     enum:
@@ -2983,8 +3052,9 @@ spec:
                               description: 'Updates some columns of a merge-on-write
                                 table, and keeps the others. Fixed sets those in `columns`.
                                 Flexible sets those that each row has, and needs Doris
-                                3.1 or later. In StarRocks: Fixed only, on a primary-key
-                                table.'
+                                3.1 or later. With format.envelope, it keeps the values
+                                that an update leaves out. In StarRocks: Fixed only,
+                                on a primary-key table.'
                               enum:
                               - Fixed
                               - Flexible
@@ -2998,9 +3068,9 @@ spec:
                               maxItems: 256
                               type: array
                             sendAs:
-                              description: 'How Json and Avro rows travel to the warehouse:
-                                as Json (if unset), or as Csv, which is smaller and
-                                needs `columns` and format.onMissingField.'
+                              description: 'How Json, Avro and Protobuf rows travel
+                                to the warehouse: as Json (if unset), or as Csv, which
+                                is smaller and needs `columns` and format.onMissingField.'
                               enum:
                               - Json
                               - Csv
@@ -3960,7 +4030,8 @@ spec:
                 default: Ignore
                 description: What a message with a null value does. Ignore passes
                   over it. Delete removes the row that the message's key names from
-                  a unique-key table. Fail makes it a bad row.
+                  a unique-key table. Fail makes it a bad row. With format.envelope
+                  DebeziumFlattened, Ignore deletes too, unless `deletes` keeps rows.
                 enum:
                 - Ignore
                 - Delete
@@ -3979,7 +4050,8 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: 'otherColumns: ByName, schema.createTable and schema.onNewField:
-                AddColumn need format.type Json or Avro, whose fields have names'
+                AddColumn need format.type Json, Avro or Protobuf, whose fields have
+                names'
               rule: '!(self.format.type == ''Csv'') || !((has(self.otherColumns) &&
                 self.otherColumns == ''ByName'') || (has(self.schema) && ((has(self.schema.createTable)
                 && self.schema.createTable == ''IfMissing'') || (has(self.schema.onNewField)
@@ -4002,11 +4074,11 @@ spec:
             - message: 'columns: Csv fields go by position, and take no path'
               rule: '!(self.format.type == ''Csv'') || !((has(self.columns) && self.columns.exists(c,
                 has(c.path))))'
-            - message: 'schema.onNewField: Halt needs format.type Json or Avro, whose
-                fields have names'
+            - message: 'schema.onNewField: Halt needs format.type Json, Avro or Protobuf,
+                whose fields have names'
               rule: '!(self.format.type == ''Csv'') || !(has(self.schema) && has(self.schema.onNewField)
                 && self.schema.onNewField == ''Halt'')'
-            - message: 'tombstones: Delete needs format.type Json or Avro'
+            - message: 'tombstones: Delete needs format.type Json, Avro or Protobuf'
               rule: '!(self.format.type == ''Csv'') || !(self.tombstones == ''Delete'')'
             - message: 'tombstones: Delete cannot go with where or precedingFilter,
                 which would drop the deletes'
@@ -4017,14 +4089,18 @@ spec:
                 || !((has(self.load) && has(self.load.mergeType) && self.load.mergeType
                 == ''Merge'') || (has(self.load) && has(self.load.mergeType) && self.load.mergeType
                 == ''Delete''))'
-            - message: load.partialUpdate cannot go with format.envelope, whose events
-                hold whole rows
-              rule: '!(has(self.format.envelope)) || !((has(self.load) && has(self.load.partialUpdate)))'
+            - message: with format.envelope, load.partialUpdate must be Flexible and
+                format.onMissingField unset, so that only what an event leaves out
+                is kept
+              rule: '!(has(self.format.envelope)) || !((has(self.load) && has(self.load.partialUpdate)
+                && self.load.partialUpdate == ''Fixed'') || ((has(self.load) && has(self.load.partialUpdate))
+                && (has(self.format.onMissingField) && self.format.onMissingField
+                != ''UseDefault'')))'
             - message: format.onMissingField needs the fields listed in columns
               rule: '!((has(self.format.onMissingField) && self.format.onMissingField
                 != ''UseDefault'')) || !(!(has(self.columns) && self.columns.exists(c,
                 !has(c.expression))))'
-            - message: load.sendAs is for format.type Json and Avro
+            - message: load.sendAs is for format.type Json, Avro and Protobuf
               rule: '!(self.format.type == ''Csv'') || !((has(self.load) && has(self.load.sendAs)))'
             - message: 'load.sendAs: Csv cannot leave out a field for the column''s
                 default; list columns, and set format.onMissingField to UseNull or
@@ -4670,6 +4746,7 @@ rules:
     resources: [deployments]
     verbs: [create, patch, delete]
   # A job with several topics has a ConfigMap that records which of them have started.
+  # A job may also name one that holds its schema.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, create, patch, delete]

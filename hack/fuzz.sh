@@ -2,14 +2,14 @@
 # Runs the parsers' fuzz targets under libFuzzer, one after the other. A failing input is kept in
 # fuzz/artifacts, and FUZZ_SECONDS (600) is the time for each target.
 #
-#   fuzz.sh [batches] [message] [definition] [statement]
+#   fuzz.sh [batches] [message] [definition] [protobuf] [statement]
 set -euo pipefail
 # shellcheck source=hack/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 cd "$HACK/../fuzz"
 
 targets=("$@")
-((${#targets[@]})) || targets=(batches message definition statement)
+((${#targets[@]})) || targets=(batches message definition protobuf statement)
 for target in "${targets[@]}"; do
   [[ -e fuzz_targets/$target.rs ]] || usage
 done

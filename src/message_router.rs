@@ -1,9 +1,10 @@
-//! A [`Router`] that fetches the Avro schemas it needs.
+//! A [`Router`] that fetches the schemas it needs.
 
 use std::sync::Arc;
 
 use routineload_core::{
-    Fault, JobPlan, Reason, TableKey, checkpoint::stored_routes::EarlierRoutes, topic::Record,
+    Fault, JobPlan, Reason, TableKey, checkpoint::stored_routes::EarlierRoutes,
+    config::writer_schema::SchemaId, topic::Record,
 };
 use routineload_format::{NeedsSchema, Router, Target};
 use tokio::runtime::Handle;
@@ -86,7 +87,12 @@ impl MessageRouter {
     }
 
     #[cold]
-    fn fetch_schema(&mut self, id: u32, topic: &str, record: &Record<'_>) -> Result<(), Fault> {
+    fn fetch_schema(
+        &mut self,
+        id: SchemaId,
+        topic: &str,
+        record: &Record<'_>,
+    ) -> Result<(), Fault> {
         let no_registry = || Fault::new(Reason::InvalidSpec, "the format needs a schema registry");
         let registry = self.registry.as_ref().ok_or_else(no_registry)?;
         let schema = Handle::current().block_on(registry.fetch(id, topic, record))?;

@@ -2,10 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::{
-    measure::Spread,
-    shapes::{Encoding, Feed},
-};
+use crate::{measure::Spread, shapes::Feed};
 
 const PANELS_ACROSS: usize = 4;
 const PANEL_WIDTH: f64 = 220.0;
@@ -29,7 +26,7 @@ pub struct Bar {
 pub fn draw(bars: &[Bar]) -> String {
     let panels: Vec<_> = bars
         .chunk_by(|a, b| a.feed.to_string() == b.feed.to_string())
-        .filter(|panel| panel[0].feed.encoding != Encoding::Avro)
+        .filter(|panel| !panel[0].feed.encoding.is_binary())
         .collect();
     let width = LEFT + PANEL_WIDTH * PANELS_ACROSS as f64;
     let height = TOP - 16.0 + PANEL_HEIGHT * panels.len().div_ceil(PANELS_ACROSS) as f64;

@@ -40,7 +40,7 @@ pub fn run(feeds: &[Feed]) {
     let mut bars = Vec::new();
     for (index, &feed) in feeds.iter().enumerate() {
         let peers = match feed.encoding {
-            Encoding::Avro => &mut [],
+            Encoding::Avro | Encoding::Protobuf => &mut [],
             _ => &mut peers[..],
         };
         let results = measure(feed, peers, if index == 0 { WARM_UPS } else { 0 });

@@ -36,7 +36,12 @@ impl Job {
             Encoding::Csv => json!({"type": "Csv"}),
             Encoding::Json => json!({"type": "Json"}),
             Encoding::Avro => {
-                json!({"type": "Avro", "registry": {"url": registry(&feed.shape.avro_schema())}})
+                let url = registry("AVRO", &feed.shape.avro_schema().to_string());
+                json!({"type": "Avro", "registry": {"url": url}})
+            }
+            Encoding::Protobuf => {
+                let url = registry("PROTOBUF", &feed.shape.protobuf_schema());
+                json!({"type": "Protobuf", "registry": {"url": url}})
             }
         };
         manifest.edit(json!({"format": format}));
@@ -78,8 +83,8 @@ impl Job {
 }
 
 /// A schema registry that gives one schema for any request.
-fn registry(schema: &Value) -> String {
-    let body = json!({"schema": schema.to_string()}).to_string();
+fn registry(kind: &str, schema: &str) -> String {
+    let body = json!({"schemaType": kind, "schema": schema}).to_string();
     let address = serve(move |mut stream| {
         BufReader::new(&stream)
             .lines()

@@ -39,6 +39,14 @@ pub enum Encoding {
     Csv,
     Json,
     Avro,
+    Protobuf,
+}
+
+impl Encoding {
+    /// Whether rows must be decoded, and cannot be passed through.
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::Avro | Self::Protobuf)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +63,7 @@ impl fmt::Display for Feed {
             Encoding::Csv => "CSV",
             Encoding::Json => "JSON",
             Encoding::Avro => "Avro",
+            Encoding::Protobuf => "Protobuf",
         };
         let codec = if self.codec == "none" {
             "plain"
@@ -96,6 +105,18 @@ impl Shape {
         json!({"type": "record", "name": "Row", "fields": fields})
     }
 
+    pub fn protobuf_schema(self) -> String {
+        let kinds = ["int64", "string"].into_iter().cycle();
+        let fields = self.names().zip(kinds).zip(1..);
+        let fields: Vec<_> = fields
+            .map(|((name, kind), number)| format!("{kind} {name} = {number};"))
+            .collect();
+        format!(
+            "syntax = \"proto3\"; message Row {{ {} }}",
+            fields.join(" ")
+        )
+    }
+
     /// Numbers of 1 to 6 digits and texts in turn, with `text_bytes` shared out unevenly among the
     /// texts. Lengths differ from row to row, so that a processor cannot learn them.
     fn fields(self, row: u64, text_bytes: usize) -> Vec<Field> {
@@ -135,7 +156,12 @@ impl Shape {
 
 impl Feed {
     pub fn all() -> impl Iterator<Item = Self> {
-        let encodings = [Encoding::Csv, Encoding::Json, Encoding::Avro];
+        let encodings = [
+            Encoding::Csv,
+            Encoding::Json,
+            Encoding::Avro,
+            Encoding::Protobuf,
+        ];
         let plain = SHAPES
             .into_iter()
             .flat_map(move |shape| encodings.map(|encoding| (shape, encoding)));
@@ -172,9 +198,17 @@ impl Feed {
         topic
     }
 
-    /// A longer text can take a longer length in Avro, so those rows may be a few bytes over.
+    /// A longer text can take a longer length in Avro, so those rows may be a few bytes over. Protobuf's
+    /// rows have the same values as Avro's, and are longer by their tags.
     pub fn row(self, row: u64) -> Vec<u8> {
-        let bare = self.encode(&self.shape.fields(row, 0)).len();
+        let encoding = if self.encoding.is_binary() {
+            Encoding::Avro
+        } else {
+            self.encoding
+        };
+        let bare = Self { encoding, ..self }
+            .encode(&self.shape.fields(row, 0))
+            .len();
         self.encode(&self.shape.fields(row, self.shape.bytes - bare))
     }
 
@@ -202,12 +236,25 @@ impl Feed {
                 let mut bytes = vec![0, 0, 0, 0, 1];
                 for field in fields {
                     match field {
-                        Field::Number(number) => push_long(&mut bytes, *number),
+                        Field::Number(number) => push_varint(&mut bytes, number << 1),
                         Field::Text(text) => {
-                            push_long(&mut bytes, text.len() as u64);
+                            push_varint(&mut bytes, (text.len() as u64) << 1);
                             bytes.extend(text.as_bytes());
                         }
                     }
+                }
+                bytes
+            }
+            Encoding::Protobuf => {
+                let mut bytes = vec![0, 0, 0, 0, 1, 0];
+                for (field, tag) in fields.iter().zip((8..).step_by(8)) {
+                    let (wire_type, number, text) = match field {
+                        Field::Number(number) => (0, *number, ""),
+                        Field::Text(text) => (2, text.len() as u64, text.as_str()),
+                    };
+                    push_varint(&mut bytes, tag | wire_type);
+                    push_varint(&mut bytes, number);
+                    bytes.extend(text.as_bytes());
                 }
                 bytes
             }
@@ -215,11 +262,10 @@ impl Feed {
     }
 }
 
-fn push_long(bytes: &mut Vec<u8>, number: u64) {
-    let mut zigzag = number << 1;
-    while zigzag >= 0x80 {
-        bytes.push(zigzag as u8 | 0x80);
-        zigzag >>= 7;
+fn push_varint(bytes: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        bytes.push(number as u8 | 0x80);
+        number >>= 7;
     }
-    bytes.push(zigzag as u8);
+    bytes.push(number as u8);
 }

@@ -11,6 +11,8 @@ pub mod format_invariants;
 pub mod parse;
 #[path = "../../src/import/tests/parse_invariants.rs"]
 pub mod parse_invariants;
+#[path = "../../crates/format/src/tests/protobuf_invariants.rs"]
+pub mod protobuf_invariants;
 
 // The invariants import what they check from the root of the crate that compiles them.
 pub use routineload_fetch::{Error, decode};

@@ -13,6 +13,7 @@
     reason = "printer columns of one type each repeat that type"
 )]
 
+mod config_map;
 pub mod crd;
 pub mod errors;
 #[cfg(test)]
@@ -41,6 +42,7 @@ use std::fmt::Display;
 
 use routineload_core::{Fault, Reason};
 
+pub use config_map::{config_map_not_found, schema_files};
 pub use job::RoutineLoadJob;
 pub use plan::{destination, endpoints, group_id, job_id, plan, source};
 pub use secret::{

@@ -4,7 +4,7 @@
 use std::{fmt::Debug, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
     Api, Client, Config, ResourceExt,
     config::{KubeConfigOptions, Kubeconfig},
@@ -143,18 +143,24 @@ async fn find_in_cluster(client: Client, name: &str) -> anyhow::Result<ResolvedJ
         plan.source.set_web_identity(token);
     }
     let credentials_secret = destination.secret_ref.name.as_str();
-    let secret_api = Api::<Secret>::default_namespaced(client);
+    let secret_api = Api::<Secret>::default_namespaced(client.clone());
     let mut secrets = Secrets::new();
     for name in plan.secret_names().into_iter().chain([credentials_secret]) {
         let secret = get(&secret_api, name, format!("Secret {namespace}/{name}")).await?;
         secrets.insert(name.to_owned(), secret.data.unwrap_or_default());
+    }
+    let mut plan = api::resolve_secrets(&plan, &secrets)?;
+    if let Some(name) = plan.schema_config_map() {
+        let config_maps = Api::<ConfigMap>::default_namespaced(client);
+        let found = get(&config_maps, name, format!("ConfigMap {namespace}/{name}")).await?;
+        plan.set_schema_files(&api::schema_files(found));
     }
     Ok(ResolvedJob {
         credentials: api::credentials(
             &format!("{namespace}/{credentials_secret}"),
             &secrets[credentials_secret],
         )?,
-        plan: api::resolve_secrets(&plan, &secrets)?,
+        plan,
         job,
         target,
     })

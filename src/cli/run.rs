@@ -55,6 +55,8 @@ pub struct PodArgs {
     #[arg(long)]
     secrets_dir: PathBuf,
     #[arg(long)]
+    schema_dir: Option<PathBuf>,
+    #[arg(long)]
     operator: Url,
     #[arg(long)]
     token_file: PathBuf,
@@ -99,7 +101,7 @@ pub async fn pod(args: PodArgs) -> anyhow::Result<()> {
         revision,
     } = PodConfig::read(&config).map_err(|fault| anyhow!(with_reason(&fault)))?;
     let operator = OperatorClient::new(args.operator, args.token_file)?;
-    let plans = secret_reload::from_mounts(plan, args.secrets_dir)?;
+    let plans = secret_reload::from_mounts(plan, args.secrets_dir, args.schema_dir)?;
     let options = Options {
         plan: plans.borrow().clone(),
         credentials: CredentialsSource::Directory(args.login_dir),

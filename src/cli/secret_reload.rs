@@ -1,10 +1,11 @@
-//! Reloads a running loader's Secrets, so that rotated credentials and certificates need no restart.
+//! Reloads a running loader's Secrets and schema, so that new credentials, certificates and fields need no restart.
 //!
 //! A background thread polls the files that the Secrets came from, and publishes each change on a channel.
 
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -23,10 +24,11 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Returns a channel that holds the plan with the current values of its Secrets. Each Secret is mounted at
-/// `directory/<name>`.
+/// `directory/<name>`, and the ConfigMap with the job's schema at `schema_directory`.
 pub fn from_mounts(
     mut plan: JobPlan,
     directory: PathBuf,
+    schema_directory: Option<PathBuf>,
 ) -> Result<watch::Receiver<JobPlan>, Fault> {
     api::service_account::use_own_token(&mut plan.source);
     let read = move || {
@@ -38,7 +40,17 @@ pub fn from_mounts(
             })?;
             secrets.insert(name.to_owned(), data);
         }
-        api::resolve_secrets(&plan, &secrets)
+        let mut plan = api::resolve_secrets(&plan, &secrets)?;
+        if let Some(directory) = &schema_directory {
+            let data = read_mount(directory).map_err(|error| {
+                let message =
+                    format!("the mount of the schema's ConfigMap cannot be read: {error}");
+                Fault::new(Reason::SchemaInvalid, message)
+            })?;
+            let files = data.into_iter().map(|(key, bytes)| (key, bytes.0));
+            plan.set_schema_files(&Arc::new(files.collect()));
+        }
+        Ok(plan)
     };
     let (sender, plans) = watch::channel(read()?);
     spawn_poller(move || {
@@ -50,7 +62,7 @@ pub fn from_mounts(
 
 /// Like [`from_mounts`], for Secrets in manifest files. It also returns the current warehouse credentials.
 ///
-/// Edits to anything but the Secrets take effect only at the next start.
+/// Edits to anything but the Secrets and the schema take effect only at the next start.
 pub fn from_manifests(
     resolved_job: ResolvedJob,
     files: Vec<PathBuf>,
@@ -108,7 +120,7 @@ fn spawn_poller(mut reload: impl FnMut() -> Result<(), String> + Send + 'static)
     });
 }
 
-/// Reads a mounted Secret, which has one file for each key.
+/// Reads a mounted Secret or ConfigMap, which has one file for each key.
 fn read_mount(directory: &Path) -> io::Result<SecretData> {
     // The kubelet updates a Secret by pointing this symlink at a new folder. Resolving it first gives keys from
     // one version.

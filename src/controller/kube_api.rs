@@ -56,26 +56,43 @@ pub fn describe(error: &kube::Error) -> String {
 
 /// Reads a Secret. Secrets are read one by one and never watched, so the operator holds only those it uses.
 pub async fn secret(client: &Client, namespace: &str, name: &str) -> Result<SecretData, Fault> {
-    let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
-    let place = format!("{namespace}/{name}");
+    match get_named::<Secret>(client, namespace, name).await? {
+        Some(secret) => Ok(secret.data.unwrap_or_default()),
+        None => Err(api::secret_not_found(format_args!("{namespace}/{name}"))),
+    }
+}
+
+/// Reads an object that a job or a target names.
+pub async fn get_named<K>(client: &Client, namespace: &str, name: &str) -> Result<Option<K>, Fault>
+where
+    K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>
+        + Clone
+        + serde::de::DeserializeOwned
+        + std::fmt::Debug,
+{
     // The name goes into a path. The schema checks it too, but tenancy must not rest on which CRD is installed.
     let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
     if !is_name {
-        return Err(api::secret_not_found(place));
+        return Ok(None);
     }
     let read = async {
         let _permit = ROUTINE_REQUESTS.acquire().await;
-        secrets.get_opt(name).await
+        Api::namespaced(client.clone(), namespace)
+            .get_opt(name)
+            .await
     };
     match with_timeout(read).await {
-        Ok(Some(secret)) => Ok(secret.data.unwrap_or_default()),
-        Ok(None) => Err(api::secret_not_found(place)),
+        Ok(found) => Ok(found),
         Err(error) => Err(Fault::new(
             Reason::KubernetesRefused,
-            format_args!("cannot read Secret {place}: {}", describe(&error)),
+            format_args!(
+                "cannot read {} {namespace}/{name}: {}",
+                K::kind(&()),
+                describe(&error)
+            ),
         )),
     }
 }

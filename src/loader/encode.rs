@@ -2,7 +2,12 @@
 
 use std::sync::PoisonError;
 
-use routineload_core::{Fault, Reason, config::plan::Destination, fault::Detail, topic::Record};
+use routineload_core::{
+    Fault, Reason,
+    config::{plan::Destination, writer_schema::SchemaId},
+    fault::Detail,
+    topic::Record,
+};
 use routineload_format::{EncodeError, Encoder, Observation, Prerequisite, StreamSample};
 use tokio::runtime::Handle;
 
@@ -142,7 +147,7 @@ impl Table {
     fn fetch_schema(
         &self,
         encoder: &mut Encoder,
-        id: u32,
+        id: SchemaId,
         topic: &str,
         record: &Record<'_>,
     ) -> Result<(), Fault> {

@@ -245,7 +245,7 @@ impl Loader {
         })
     }
 
-    /// Reconnects with each plan that arrives. The plans may differ only in the values of their Secrets.
+    /// Reconnects with each plan that arrives. The plans may differ only in the values of their Secrets, and in their fixed schema.
     pub fn renewing(self, renewals: Option<Receiver<JobPlan>>) -> Self {
         Self { renewals, ..self }
     }

@@ -147,6 +147,7 @@ fn reads_extras(job: &Job) -> bool {
         || metadata.timestamp.is_some()
         || metadata.timestamp_millis.is_some()
         || !metadata.headers.is_empty()
+        || rows.decodes_by_headers()
         || rows
             .select
             .iter()

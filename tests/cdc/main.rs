@@ -110,6 +110,43 @@ fn halts_at_a_truncate(source: &Source, job: &mut Job<'_>) {
     );
 }
 
+/// One table's events stay whole, and the other's are flattened. Neither has `REPLICA IDENTITY FULL`.
+#[test]
+fn postgres_keeps_the_large_values_that_an_update_leaves_out() {
+    let source = Source::with_documents(Broker::shared());
+    for table in &source.tables {
+        source.server.run(&format!(
+            "INSERT INTO {0} SELECT id, 1, string_agg(md5(n::text), '') FROM generate_series(-3, -1) id, \
+                 generate_series(1, 400) n GROUP BY id;
+             UPDATE {0} SET version = 2 WHERE id < -1;
+             DELETE FROM {0} WHERE id = -3;
+             UPDATE {0} SET body = NULL WHERE id = -1;",
+            table.name
+        ));
+    }
+    let warehouse = kit::warehouse(FakeWarehouse::builder().release(Release::Doris));
+    let specs = source.prepare(&warehouse).into_iter();
+    let mut jobs = Vec::new();
+    for (mut spec, envelope) in specs.zip(["Debezium", "DebeziumFlattened"]) {
+        let table = spec["target"]["table"].as_str().unwrap();
+        warehouse.execute(&format!(
+            "ALTER TABLE shop.{table} ENABLE FEATURE \"UPDATE_FLEXIBLE_COLUMNS\""
+        ));
+        spec["format"]["envelope"] = json!(envelope);
+        spec["load"]["partialUpdate"] = json!("Flexible");
+        jobs.push(Job::new(&warehouse, spec));
+    }
+    jobs.iter_mut().for_each(Job::restart);
+    eventually("the tables to equal their sources", PATIENCE, || {
+        jobs.iter().for_each(Job::assert_not_stopped);
+        source.compare(&warehouse)
+    });
+    for topic in &source.topics {
+        let mut values = topic.read().into_iter().filter_map(|record| record.value);
+        assert!(values.any(|value| String::from_utf8_lossy(&value).contains("unavailable_value")));
+    }
+}
+
 #[test]
 fn mysql_short() {
     every_table_equals_its_source(Engine::MySql, 2, 100);

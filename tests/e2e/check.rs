@@ -147,7 +147,8 @@ fn examples() -> Vec<(String, Verdict)> {
         let (before, after) = text.split_once("\nmetadata: {")?;
         let (_, after) = after.split_once('\n')?;
         let text = format!("{before}\nmetadata: {{name: NAME}}\n{after}");
-        (!text.contains("kind: Secret")).then_some((text, Valid))
+        text.contains("apiVersion: routineload.dev/")
+            .then_some((text, Valid))
     };
     texts.filter_map(case).collect()
 }

@@ -18,6 +18,7 @@ mod many_tables;
 mod monitoring;
 mod pods;
 mod progress;
+mod protobuf;
 mod replay;
 mod schema;
 mod security;

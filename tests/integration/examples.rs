@@ -6,7 +6,14 @@ use kit::Message;
 use serde_json::{Value, json};
 use standin::Release;
 
-use crate::{formats::registry::Registry, harness::Rig};
+use crate::{
+    formats::{
+        FLEXIBLE,
+        registry::{Registry, apicurio, framed},
+        serializers::{recorded, recorded_registry},
+    },
+    harness::Rig,
+};
 
 fn folder() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("examples")
@@ -51,8 +58,9 @@ impl Example {
     #[track_caller]
     fn load(self, more: impl IntoIterator<Item = Message>) -> Vec<String> {
         self.rig.topic.produce(self.shown.into_iter().chain(more));
-        let secrets = folder().join("secrets.yaml");
-        let run = ["run", "--until-caught-up", "-f", secrets.to_str().unwrap()];
+        let files = ["secrets.yaml", "schemas.yaml"].map(|name| folder().join(name));
+        let [secrets, schemas] = files.each_ref().map(|file| file.to_str().unwrap());
+        let run = ["run", "--until-caught-up", "-f", secrets, "-f", schemas];
         let ended = self.rig.command(&run);
         assert_eq!(ended.code, Some(0), "{}", ended.stderr);
         let query = format!("SELECT * FROM {} ORDER BY 1", self.table);
@@ -119,6 +127,36 @@ fn canal() {
 }
 
 #[test]
+fn maxwell() {
+    let other = Message::new(r#"{"table":"tags","type":"insert","data":{"id":2}}"#);
+    assert_eq!(Example::new("maxwell", PEOPLE).load([other]), ["1|Acme"]);
+}
+
+#[test]
+fn goldengate() {
+    let table = format!("{PEOPLE} {FLEXIBLE}");
+    let update = Message::new(r#"{"table":"SHOP.STAFF","op_type":"U","after":{"ID":1}}"#);
+    assert_eq!(Example::new("goldengate", &table).load([update]), ["1|Ada"]);
+}
+
+#[test]
+fn debezium_flattened() {
+    let more = [
+        Message::new(r#"{"id":2}"#),
+        Message::null().key(r#"{"id":2}"#),
+    ];
+    assert_eq!(
+        Example::new("debezium-flattened", PEOPLE).load(more),
+        ["1|Ada"]
+    );
+}
+
+#[test]
+fn debezium_mongodb() {
+    assert_eq!(Example::new("debezium-mongodb", PEOPLE).load([]), ["1|Ada"]);
+}
+
+#[test]
 fn tombstones() {
     let more = [Message::new(r#"{"id":2}"#), Message::null().key("2")];
     assert_eq!(Example::new("tombstones", PEOPLE).load(more), ["1|ada"]);
@@ -162,6 +200,56 @@ fn avro() {
 }
 
 #[test]
+fn avro_no_registry() {
+    let example = Example::new("avro-no-registry", "(id BIGINT, text STRING)");
+    assert_eq!(example.load([Message::new(b"\x02\x04ok")]), ["1|ok"]);
+}
+
+#[test]
+fn apicurio_3() {
+    let mut example = Example::new("apicurio", "(id BIGINT)");
+    let schema = r#"{"type":"record","name":"R","fields":[{"name":"id","type":"long"}]}"#;
+    let (_server, url) = apicurio(
+        3,
+        &[
+            ("ids/contentIds/7", schema),
+            ("ids/contentIds/7/references", "[]"),
+        ],
+    );
+    example
+        .rig
+        .edit(json!({"format": {"registry": {"url": url}}}));
+    assert_eq!(example.load([Message::new(framed(7, &[2]))]), ["1"]);
+}
+
+#[test]
+fn protobuf() {
+    let mut example = Example::new("protobuf", "(id BIGINT, note STRING)");
+    let registry = recorded_registry();
+    example
+        .rig
+        .edit(json!({"format": {"registry": {"url": registry.url}}}));
+    assert_eq!(
+        example.load(recorded("prefix", "Protobuf").pop()),
+        ["3|late"]
+    );
+}
+
+#[test]
+fn protobuf_no_registry() {
+    let table = "(id BIGINT, url STRING, at DATETIME)";
+    let example = Example::new("protobuf-no-registry", table);
+    let visit = Message::new(b"\x08\x01\x12\x02/a");
+    assert_eq!(example.load([visit]), ["1|/a|NULL"]);
+}
+
+#[test]
+fn json_schema() {
+    let example = Example::new("json-schema", "(id BIGINT, note STRING)");
+    assert_eq!(example.load(recorded("prefix", "Json")), ["0|zero", "1|é"]);
+}
+
+#[test]
 fn send_as_csv() {
     let table = "(sensor INT, celsius DOUBLE, note VARCHAR(20))";
     assert_eq!(Example::new("send-as-csv", table).load([]), ["1|21.5|ok"]);
@@ -198,5 +286,8 @@ fn no_example_lacks_a_test() {
         })
         .filter(|name| !logins.contains(&format!("Secured::example(\"{name}\"")))
         .collect();
-    assert_eq!(untested, ["secrets", "target"].map(String::from).into());
+    assert_eq!(
+        untested,
+        ["schemas", "secrets", "target"].map(String::from).into()
+    );
 }

@@ -91,7 +91,7 @@ impl Order<'_> {
         match self.encoding {
             Encoding::Csv => "csv",
             Encoding::Json => "json",
-            Encoding::Avro => unreachable!("the peers only pass rows through"),
+            Encoding::Avro | Encoding::Protobuf => unreachable!("the peers only pass rows through"),
         }
     }
 }

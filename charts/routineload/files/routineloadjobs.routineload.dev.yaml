@@ -374,7 +374,7 @@ spec:
                 description: How a message's value is encoded, and where in it the rows are.
                 properties:
                   beforeImages:
-                    description: "Full says that PostgreSQL's tables have REPLICA IDENTITY FULL, so that a delete event holds the whole row. deletes: Mark needs that, and no event shows it."
+                    description: "Full says that a delete event holds the whole row, as with REPLICA IDENTITY FULL in PostgreSQL. deletes: Mark needs it for PostgreSQL and for DebeziumFlattened, where no event shows that."
                     enum:
                     - Full
                     type: string
@@ -391,11 +391,15 @@ spec:
                       rule: self.matches(r'^([\x00-\x09\x0b\x0c\x0e-\x7f])$')
                   envelope:
                     description: >-
-                      Reads messages as the change events of Debezium or Canal, and applies their
-                      inserts, updates and deletes to a unique-key table.
+                      Reads messages as the change events of Debezium, Canal, Maxwell or GoldenGate
+                      (Ogg), or as the rows that Debezium has flattened, and applies their inserts,
+                      updates and deletes to a unique-key table.
                     enum:
                     - Debezium
                     - Canal
+                    - Maxwell
+                    - Ogg
+                    - DebeziumFlattened
                     type: string
                   escape:
                     description: "Csv: the character that makes the next one part of the field."
@@ -411,12 +415,19 @@ spec:
                     - Anywhere
                     - InQuotes
                     type: string
+                  framing:
+                    description: "Whose serializers put a schema's id before each message, or in its headers: Confluent's, or those of Apicurio 2 or 3. If unset, it is Confluent with a registry, and Json has no id."
+                    enum:
+                    - Confluent
+                    - Apicurio2
+                    - Apicurio3
+                    type: string
                   logicalTypes:
                     description: >-
                       Convert turns what a schema marks as dates, times, decimals and bits into
                       values that a column reads. Ignore loads the numbers as they are and Avro's bytes as
-                      text, as StarRocks's Routine Load does. If unset, Avro and Debezium events are
-                      converted, and other JSON is not.
+                      text, as StarRocks's Routine Load does. If unset, Avro, Protobuf and Debezium
+                      events are converted, and other JSON is not.
                     enum:
                     - Convert
                     - Ignore
@@ -434,7 +445,7 @@ spec:
                     - Fail
                     type: string
                   onOutOfRange:
-                    description: "What a date outside the years 0 to 9999, such as PostgreSQL's `infinity`, becomes in Avro or a Debezium event: a bad row (Fail, if unset), null (UseNull), or 0001-01-01 or 9999-12-31 (Clamp). The last two also load null for a number that is NaN or infinite."
+                    description: "What a date outside the years 0 to 9999, such as PostgreSQL's `infinity`, becomes in Avro, Protobuf or a Debezium event: a bad row (Fail, if unset), null (UseNull), or 0001-01-01 or 9999-12-31 (Clamp). The last two also load null for a number that is NaN or infinite."
                     enum:
                     - Fail
                     - UseNull
@@ -444,7 +455,7 @@ spec:
                     description: Whether an array in a row's place gives one row for each element.
                     type: boolean
                   registry:
-                    description: "Avro: the Confluent-compatible schema registry."
+                    description: "Avro and Protobuf: the schema registry, for messages that name their schema."
                     properties:
                       secretRef:
                         description: >-
@@ -507,7 +518,9 @@ spec:
                             type: object
                         type: object
                       url:
-                        description: Its address, such as `http://schema-registry:8081`.
+                        description: >-
+                          Its address, such as `http://schema-registry:8081`. With Apicurio's framing it
+                          ends in `/apis/registry/v2` or `/apis/registry/v3`.
                         maxLength: 512
                         type: string
                         x-kubernetes-validations:
@@ -534,6 +547,42 @@ spec:
                     maxItems: 32
                     type: array
                     x-kubernetes-list-type: set
+                  schema:
+                    description: "Avro and Protobuf: the one schema of messages that name none."
+                    properties:
+                      configMapRef:
+                        description: >-
+                          The ConfigMap in the job's namespace that holds the schema. An edit reaches
+                          running pods within about a minute.
+                        properties:
+                          key:
+                            description: "The key of the schema: Avro's JSON, a `.proto` file, whose imports are other keys, or a descriptor set from `protoc --descriptor_set_out`."
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The ConfigMap's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, '-' and '.'"
+                              rule: >-
+                                self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      message:
+                        description: "Protobuf: the message type's full name, such as `shop.Order`. It is needed if the file has several."
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a full name such as shop.Order
+                          rule: self.matches(r'^([A-Za-z_][A-Za-z0-9_.]*)$')
+                    required:
+                    - configMapRef
+                    type: object
                   separator:
                     description: "Csv: the text between fields. A tab if unset. As in Routine Load, `\\t` is a tab too, and `\\x01` gives bytes in hex."
                     maxLength: 50
@@ -545,12 +594,13 @@ spec:
                   type:
                     default: Json
                     description: >-
-                      Json (one or more documents in each message), Csv (one row on each line), or
-                      Avro with a schema registry.
+                      Json (one or more documents in each message), Csv (one row on each line), Avro
+                      or Protobuf.
                     enum:
                     - Json
                     - Csv
                     - Avro
+                    - Protobuf
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -559,17 +609,25 @@ spec:
                     self.type == 'Csv' || !(has(self.separator) || has(self.enclose) ||
                     has(self.escape) || has(self.emptyAsNull))
                 - message: >-
-                    roots, outerArray, envelope, onMissingField and numbersAsText are for types
-                    Json and Avro only
+                    roots, outerArray, envelope, onMissingField and numbersAsText are not for type
+                    Csv
                   rule: >-
                     self.type != 'Csv' || !(has(self.roots) || has(self.outerArray) ||
                     has(self.envelope) || has(self.onMissingField) || has(self.numbersAsText))
                 - message: escapeProtects needs escape
                   rule: has(self.escape) || !has(self.escapeProtects)
-                - message: logicalTypes and onOutOfRange are for types Json and Avro only
+                - message: logicalTypes and onOutOfRange are not for type Csv
                   rule: self.type != 'Csv' || !(has(self.logicalTypes) || has(self.onOutOfRange))
-                - message: type Avro needs a registry, and no other type takes one
-                  rule: (self.type == 'Avro') == has(self.registry)
+                - message: types Avro and Protobuf need a registry or a schema, and no other type takes one
+                  rule: >-
+                    (self.type == 'Avro' || self.type == 'Protobuf') == (has(self.registry) ||
+                    has(self.schema))
+                - message: set registry or schema, not both
+                  rule: "!has(self.registry) || !has(self.schema)"
+                - message: framing is for type Json, and for messages whose schema is in a registry
+                  rule: "!has(self.framing) || self.type == 'Json' || has(self.registry)"
+                - message: schema.message is for type Protobuf only
+                  rule: "!has(self.schema) || !has(self.schema.message) || self.type == 'Protobuf'"
                 - message: an envelope says where its rows are, so it takes no roots or outerArray
                   rule: "!has(self.envelope) || !(has(self.roots) || has(self.outerArray))"
               load:
@@ -625,7 +683,7 @@ spec:
                     - Fail
                     type: string
                   partialUpdate:
-                    description: "Updates some columns of a merge-on-write table, and keeps the others. Fixed sets those in `columns`. Flexible sets those that each row has, and needs Doris 3.1 or later. In StarRocks: Fixed only, on a primary-key table."
+                    description: "Updates some columns of a merge-on-write table, and keeps the others. Fixed sets those in `columns`. Flexible sets those that each row has, and needs Doris 3.1 or later. With format.envelope, it keeps the values that an update leaves out. In StarRocks: Fixed only, on a primary-key table."
                     enum:
                     - Fixed
                     - Flexible
@@ -641,7 +699,7 @@ spec:
                     maxItems: 256
                     type: array
                   sendAs:
-                    description: "How Json and Avro rows travel to the warehouse: as Json (if unset), or as Csv, which is smaller and needs `columns` and format.onMissingField."
+                    description: "How Json, Avro and Protobuf rows travel to the warehouse: as Json (if unset), or as Csv, which is smaller and needs `columns` and format.onMissingField."
                     enum:
                     - Json
                     - Csv
@@ -2123,7 +2181,7 @@ spec:
                               - Fail
                               type: string
                             partialUpdate:
-                              description: "Updates some columns of a merge-on-write table, and keeps the others. Fixed sets those in `columns`. Flexible sets those that each row has, and needs Doris 3.1 or later. In StarRocks: Fixed only, on a primary-key table."
+                              description: "Updates some columns of a merge-on-write table, and keeps the others. Fixed sets those in `columns`. Flexible sets those that each row has, and needs Doris 3.1 or later. With format.envelope, it keeps the values that an update leaves out. In StarRocks: Fixed only, on a primary-key table."
                               enum:
                               - Fixed
                               - Flexible
@@ -2136,7 +2194,7 @@ spec:
                               maxItems: 256
                               type: array
                             sendAs:
-                              description: "How Json and Avro rows travel to the warehouse: as Json (if unset), or as Csv, which is smaller and needs `columns` and format.onMissingField."
+                              description: "How Json, Avro and Protobuf rows travel to the warehouse: as Json (if unset), or as Csv, which is smaller and needs `columns` and format.onMissingField."
                               enum:
                               - Json
                               - Csv
@@ -3027,7 +3085,8 @@ spec:
                 description: >-
                   What a message with a null value does. Ignore passes over it. Delete removes
                   the row that the message's key names from a unique-key table. Fail makes it a bad
-                  row.
+                  row. With format.envelope DebeziumFlattened, Ignore deletes too, unless `deletes`
+                  keeps rows.
                 enum:
                 - Ignore
                 - Delete
@@ -3045,7 +3104,7 @@ spec:
             - target
             type: object
             x-kubernetes-validations:
-            - message: "otherColumns: ByName, schema.createTable and schema.onNewField: AddColumn need format.type Json or Avro, whose fields have names"
+            - message: "otherColumns: ByName, schema.createTable and schema.onNewField: AddColumn need format.type Json, Avro or Protobuf, whose fields have names"
               rule: "!(self.format.type == 'Csv') || !((has(self.otherColumns) && self.otherColumns == 'ByName') || (has(self.schema) && ((has(self.schema.createTable) && self.schema.createTable == 'IfMissing') || (has(self.schema.onNewField) && self.schema.onNewField == 'AddColumn'))))"
             - message: "schema.createTable and schema.onNewField: AddColumn match columns by name; with fields listed in columns, set otherColumns: ByName"
               rule: "!(has(self.schema) && ((has(self.schema.createTable) && self.schema.createTable == 'IfMissing') || (has(self.schema.onNewField) && self.schema.onNewField == 'AddColumn'))) || !(!(!(has(self.columns) && self.columns.exists(c, !has(c.expression)))) && !(has(self.otherColumns) && self.otherColumns == 'ByName'))"
@@ -3055,19 +3114,21 @@ spec:
               rule: "!(has(self.metadataColumns) && has(self.metadataColumns.sourceTable)) || !(!has(self.format.envelope))"
             - message: "columns: Csv fields go by position, and take no path"
               rule: "!(self.format.type == 'Csv') || !((has(self.columns) && self.columns.exists(c, has(c.path))))"
-            - message: "schema.onNewField: Halt needs format.type Json or Avro, whose fields have names"
+            - message: "schema.onNewField: Halt needs format.type Json, Avro or Protobuf, whose fields have names"
               rule: "!(self.format.type == 'Csv') || !(has(self.schema) && has(self.schema.onNewField) && self.schema.onNewField == 'Halt')"
-            - message: "tombstones: Delete needs format.type Json or Avro"
+            - message: "tombstones: Delete needs format.type Json, Avro or Protobuf"
               rule: "!(self.format.type == 'Csv') || !(self.tombstones == 'Delete')"
             - message: "tombstones: Delete cannot go with where or precedingFilter, which would drop the deletes"
               rule: "!(self.tombstones == 'Delete') || !(has(self.where) || has(self.precedingFilter))"
             - message: "load.mergeType cannot go with format.envelope or tombstones: Delete, which mark deletes themselves"
               rule: "!(self.tombstones == 'Delete' || has(self.format.envelope)) || !((has(self.load) && has(self.load.mergeType) && self.load.mergeType == 'Merge') || (has(self.load) && has(self.load.mergeType) && self.load.mergeType == 'Delete'))"
-            - message: load.partialUpdate cannot go with format.envelope, whose events hold whole rows
-              rule: "!(has(self.format.envelope)) || !((has(self.load) && has(self.load.partialUpdate)))"
+            - message: >-
+                with format.envelope, load.partialUpdate must be Flexible and
+                format.onMissingField unset, so that only what an event leaves out is kept
+              rule: "!(has(self.format.envelope)) || !((has(self.load) && has(self.load.partialUpdate) && self.load.partialUpdate == 'Fixed') || ((has(self.load) && has(self.load.partialUpdate)) && (has(self.format.onMissingField) && self.format.onMissingField != 'UseDefault')))"
             - message: format.onMissingField needs the fields listed in columns
               rule: "!((has(self.format.onMissingField) && self.format.onMissingField != 'UseDefault')) || !(!(has(self.columns) && self.columns.exists(c, !has(c.expression))))"
-            - message: load.sendAs is for format.type Json and Avro
+            - message: load.sendAs is for format.type Json, Avro and Protobuf
               rule: "!(self.format.type == 'Csv') || !((has(self.load) && has(self.load.sendAs)))"
             - message: "load.sendAs: Csv cannot leave out a field for the column's default; list columns, and set format.onMissingField to UseNull or Fail"
               rule: "!((has(self.load) && has(self.load.sendAs) && self.load.sendAs == 'Csv')) || !(!(has(self.format.onMissingField) && self.format.onMissingField != 'UseDefault'))"

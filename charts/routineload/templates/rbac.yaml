@@ -41,6 +41,7 @@ rules:
     resources: [deployments]
     verbs: [create, patch, delete]
   # A job with several topics has a ConfigMap that records which of them have started.
+  # A job may also name one that holds its schema.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, create, patch, delete]

@@ -115,6 +115,7 @@ reasons! {
     // The schema registry
     RegistryUnreachable: Retry, "Check format.registry.url and the network.";
     RegistryRefused: Stall, "Correct format.registry, or allow its user to read schemas.";
+    SchemaInvalid: Stall, "Correct format.schema, or the ConfigMap that it names.";
 
     // The warehouse
     WarehouseUnreachable: Retry, "Check the LoadTarget's frontends and the network.";
@@ -157,7 +158,7 @@ reasons! {
     OffsetReset: Halt, "Set the offset to resume at in recovery.offsets.";
     UnknownField: Halt, "Add the column to the table, and the job continues by itself; or set schema.onNewField: Ignore.";
     SchemaChangeNeeded: Halt, "Make the change by hand, and the job continues by itself.";
-    DeleteHasNoValues: Halt, "Give the source table REPLICA IDENTITY FULL and set format.beforeImages: Full, or use deletes: Apply or Ignore.";
+    DeleteHasNoValues: Halt, "Have the source send whole old rows (in PostgreSQL, REPLICA IDENTITY FULL) and set format.beforeImages: Full, or use deletes: Apply or Ignore.";
     OtherSourceTable: Halt, "Name the table to load in select, such as {path: $$.table, in: [orders]}.";
     TooManyTablesBehind: Halt, "Fix the tables that status.tables lists, and the partition continues by itself.";
     TooManyTables: Halt, "Add routes that ignore or merge some of them, or divide the tables among several jobs.";

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use routineload_core::{Fault, ddl::SourceSchema};
+use routineload_core::{Fault, config::writer_schema::SchemaId, ddl::SourceSchema};
 
 use crate::json;
 
@@ -14,8 +14,8 @@ pub const IN_MEMORY: &str = "writing to a vector cannot fail";
 pub enum EncodeError {
     /// The message cannot be loaded, for this reason. The job's error policy decides what happens to it.
     BadRow(String),
-    /// The message needs the Avro schema with this id. Fetch it, pass it to [`crate::Encoder::add_schema`], and retry.
-    NeedsSchema(u32),
+    /// The message needs the schema with this id. Fetch it, pass it to [`crate::Encoder::add_schema`], and retry.
+    NeedsSchema(SchemaId),
     /// The message is valid, but the job or its table must change before it can load. This is never a bad row.
     Halt(Fault),
     /// The encoder needs more information. Supply it and retry. Only [`crate::Purpose::Load`] causes this.

@@ -5,9 +5,9 @@
 //! | Step | Module | What happens |
 //! |---|---|---|
 //! | 1 | `encoder` | The message is filtered by its headers and key, and passed to the reader for its format. |
-//! | 2 | `readers` | The rows are found in JSON or CSV. Avro is decoded to JSON first. |
+//! | 2 | `readers` | The rows are found in JSON or CSV. Avro and Protobuf are decoded to JSON first. |
 //! | 3 | `logical` | Encoded dates, times and decimals are converted to text, if a schema describes them. |
-//! | 4 | `changes` | Debezium events, Canal events and tombstones become upserts and deletes. |
+//! | 4 | `changes` | Change events and tombstones become upserts and deletes. |
 //! | 5 | `checks` | `select` filters the rows. Unknown fields and unexpected source tables are reported, or halt. |
 //! | 6 | `mapping` | Each row's values are matched to columns, by name or by the job's list of fields. |
 //! | 7 | `writer` | The row is appended as JSON or CSV, with its metadata columns first. |
@@ -52,6 +52,7 @@ pub use self::{
     },
     encoder::Encoder,
     error::{EncodeError, Prerequisite},
+    readers::check_fixed_schema,
     router::{NeedsSchema, Router, Target, Unrouted},
     writer::Compressor,
 };

@@ -1,8 +1,34 @@
 //! The size limits on one message and on its rows, which bound the loader's memory.
 
-use routineload_core::config::rows::{MAX_MESSAGE_BYTES, MAX_ROWS_BYTES};
+use routineload_core::config::{
+    path::MAX_DEPTH,
+    rows::{MAX_MESSAGE_BYTES, MAX_ROWS_BYTES},
+};
 
 use crate::error::{EncodeError, bad_row};
+
+/// The most parts of one Protobuf message whose positions are kept at once.
+const MAX_PARTS: usize = 1_000_000;
+
+/// Rejects a message with too many parts to keep track of. `what` names them in the error.
+#[inline]
+pub fn check_parts(count: usize, what: &str) -> Result<(), EncodeError> {
+    if count > MAX_PARTS {
+        return bad_row(format_args!("the message has more than {MAX_PARTS} {what}"));
+    }
+    Ok(())
+}
+
+/// Rejects an object or array that would be inside `depth` others, if that is too deep.
+#[inline]
+pub fn check_depth(depth: u32) -> Result<(), EncodeError> {
+    if depth >= MAX_DEPTH {
+        return bad_row(format_args!(
+            "the message is nested more than {MAX_DEPTH} levels deep"
+        ));
+    }
+    Ok(())
+}
 
 /// Rejects a message whose output has grown past the limit. A small message can expand to many large rows.
 #[inline]

@@ -21,9 +21,9 @@ pub struct MessageRows<'a> {
     pub start: usize,
     pub count: u32,
     pub checks: &'a mut Checks,
-    /// The original message, before any Avro decoding.
+    /// The original message, before any decoding.
     pub record: &'a Record<'a>,
-    /// The message's key. An Avro key has been decoded to JSON if the job reads it.
+    /// The message's key. A key with a schema has been decoded to JSON if the job reads it.
     pub key: Option<&'a [u8]>,
 }
 

@@ -9,12 +9,16 @@ mod schema;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, fmt, path::Path};
+use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
-use routineload_core::{Fault, JobPlan, Reason, config::security::Credentials, fault::one_line};
+use routineload_core::{
+    Fault, JobPlan, Reason,
+    config::{security::Credentials, writer_schema::Files},
+    fault::one_line,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -65,7 +69,7 @@ pub struct InFile<T> {
     pub resource: T,
 }
 
-/// The jobs, targets and Secrets in a set of files. Resources of other kinds are ignored.
+/// The jobs, targets, Secrets and ConfigMaps in a set of files. Resources of other kinds are ignored.
 #[derive(Default)]
 pub struct Manifests {
     pub jobs: Vec<InFile<RoutineLoadJob>>,
@@ -74,6 +78,8 @@ pub struct Manifests {
     pub targets: Vec<InFile<LoadTarget>>,
     /// The Secrets' data, by namespace and name.
     secrets: BTreeMap<(Option<String>, String), SecretData>,
+    /// Each ConfigMap's files, or what is wrong with it. That matters only to a job that names it.
+    config_maps: BTreeMap<(Option<String>, String), Result<Arc<Files>, String>>,
 }
 
 /// A job together with its target, its plan and its warehouse credentials: everything that a command needs to
@@ -206,7 +212,7 @@ impl Manifests {
         })
     }
 
-    /// Returns the plan with its Secrets' values filled in, and the warehouse credentials from the Secret named
+    /// Returns the plan with its Secrets' values and its schema filled in, and the warehouse credentials from the Secret named
     /// `credentials_secret`.
     pub fn resolve_secrets(
         &self,
@@ -228,11 +234,33 @@ impl Manifests {
         )?;
         let mut plan = super::resolve_secrets(plan, &secrets)?;
         super::service_account::use_own_token(&mut plan.source);
+        self.fill_schema(&mut plan)?;
         let target = self.target(&plan.destination.target);
         if let Some(ca) = target.and_then(|target| target.spec.ca_secret()) {
             plan.endpoints.ca = Some(self.ca_bundle(ca)?);
         }
         Ok((plan, credentials))
+    }
+
+    /// Fills in the ConfigMap that the plan's schema is in, if it is in one. A ConfigMap with no namespace matches
+    /// every namespace.
+    pub fn fill_schema(&self, plan: &mut JobPlan) -> Result<(), Fault> {
+        let Some(name) = plan.schema_config_map() else {
+            return Ok(());
+        };
+        let namespace = &plan.id.namespace;
+        let found = [Some(namespace.clone()), None]
+            .into_iter()
+            .find_map(|namespace| self.config_maps.get(&(namespace, name.to_owned())));
+        let message = match found {
+            Some(Ok(files)) => {
+                plan.set_schema_files(files);
+                return Ok(());
+            }
+            Some(Err(why)) => format!("ConfigMap {namespace}/{name} cannot be read: {why}"),
+            None => format!("the files hold no ConfigMap {namespace}/{name}; add its file"),
+        };
+        Err(Fault::new(Reason::SchemaInvalid, message))
     }
 
     /// Reads a target's CA certificates. Their Secret belongs in the operator's namespace, which is not known
@@ -299,6 +327,20 @@ impl Manifests {
                 } = metadata(&fields)?;
                 let key = (namespace, name.unwrap_or_default());
                 self.secrets.insert(key, secret_data(&fields)?);
+            }
+            ("v1", "ConfigMap") => {
+                if let Ok(ObjectMeta {
+                    namespace, name, ..
+                }) = metadata(&fields)
+                {
+                    let config_map =
+                        serde_path_to_error::deserialize::<_, ConfigMap>(Value::Object(fields));
+                    let files = config_map
+                        .map(super::schema_files)
+                        .map_err(|error| error.to_string());
+                    self.config_maps
+                        .insert((namespace, name.unwrap_or_default()), files);
+                }
             }
             (version, _) if version.split('/').next() == Some(GROUP) => {
                 return Err(field_error("kind", "must be RoutineLoadJob or LoadTarget"));

@@ -35,7 +35,7 @@ pub(super) fn rules() -> Vec<Value> {
         not_both(
             csv,
             &format!("{by_name} || ({changes_table})"),
-            "otherColumns: ByName, schema.createTable and schema.onNewField: AddColumn need format.type Json or Avro, whose fields have names",
+            "otherColumns: ByName, schema.createTable and schema.onNewField: AddColumn need format.type Json, Avro or Protobuf, whose fields have names",
         ),
         not_both(
             changes_table,
@@ -60,12 +60,12 @@ pub(super) fn rules() -> Vec<Value> {
         not_both(
             csv,
             "has(self.schema) && has(self.schema.onNewField) && self.schema.onNewField == 'Halt'",
-            "schema.onNewField: Halt needs format.type Json or Avro, whose fields have names",
+            "schema.onNewField: Halt needs format.type Json, Avro or Protobuf, whose fields have names",
         ),
         not_both(
             csv,
             deletes,
-            "tombstones: Delete needs format.type Json or Avro",
+            "tombstones: Delete needs format.type Json, Avro or Protobuf",
         ),
         not_both(
             deletes,
@@ -79,8 +79,12 @@ pub(super) fn rules() -> Vec<Value> {
         ),
         not_both(
             "has(self.format.envelope)",
-            &load_has("partialUpdate"),
-            "load.partialUpdate cannot go with format.envelope, whose events hold whole rows",
+            &format!(
+                "{} || ({} && {missing_is_set})",
+                load_is("partialUpdate", "Fixed"),
+                load_has("partialUpdate")
+            ),
+            "with format.envelope, load.partialUpdate must be Flexible and format.onMissingField unset, so that only what an event leaves out is kept",
         ),
         not_both(
             missing_is_set,
@@ -90,7 +94,7 @@ pub(super) fn rules() -> Vec<Value> {
         not_both(
             csv,
             &load_has("sendAs"),
-            "load.sendAs is for format.type Json and Avro",
+            "load.sendAs is for format.type Json, Avro and Protobuf",
         ),
         not_both(
             &load_is("sendAs", "Csv"),

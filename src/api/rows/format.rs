@@ -2,13 +2,16 @@
 
 use routineload_core::{
     Fault,
-    config::{self, security::FromSecret, values},
+    config::{self, values, writer_schema::Language},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Path, invalid, parse};
-use crate::api::{SecretRef, rules, security::Tls};
+use super::{
+    Path, invalid, parse,
+    writer_schema::{FixedSchema, Framing, Registry},
+};
+use crate::api::rules;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -19,21 +22,33 @@ use crate::api::{SecretRef, rules, security::Tls};
     ),
     rules::rule(
         "self.type != 'Csv' || !(has(self.roots) || has(self.outerArray) || has(self.envelope) || has(self.onMissingField) || has(self.numbersAsText))",
-        "roots, outerArray, envelope, onMissingField and numbersAsText are for types Json and Avro only",
+        "roots, outerArray, envelope, onMissingField and numbersAsText are not for type Csv",
     ),
     rules::rule("has(self.escape) || !has(self.escapeProtects)", "escapeProtects needs escape"),
     rules::rule(
         "self.type != 'Csv' || !(has(self.logicalTypes) || has(self.onOutOfRange))",
-        "logicalTypes and onOutOfRange are for types Json and Avro only",
+        "logicalTypes and onOutOfRange are not for type Csv",
     ),
-    rules::rule("(self.type == 'Avro') == has(self.registry)", "type Avro needs a registry, and no other type takes one"),
+    rules::rule(
+        "(self.type == 'Avro' || self.type == 'Protobuf') == (has(self.registry) || has(self.schema))",
+        "types Avro and Protobuf need a registry or a schema, and no other type takes one",
+    ),
+    rules::rule("!has(self.registry) || !has(self.schema)", "set registry or schema, not both"),
+    rules::rule(
+        "!has(self.framing) || self.type == 'Json' || has(self.registry)",
+        "framing is for type Json, and for messages whose schema is in a registry",
+    ),
+    rules::rule(
+        "!has(self.schema) || !has(self.schema.message) || self.type == 'Protobuf'",
+        "schema.message is for type Protobuf only",
+    ),
     rules::rule(
         "!has(self.envelope) || !(has(self.roots) || has(self.outerArray))",
         "an envelope says where its rows are, so it takes no roots or outerArray",
     ),
 ]))]
 pub struct Format {
-    /// Json (one or more documents in each message), Csv (one row on each line), or Avro with a schema registry.
+    /// Json (one or more documents in each message), Csv (one row on each line), Avro or Protobuf.
     #[serde(default, rename = "type")]
     pub kind: FormatType,
 
@@ -74,13 +89,14 @@ pub struct Format {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outer_array: Option<bool>,
 
-    /// Reads messages as the change events of Debezium or Canal, and applies their inserts,
-    /// updates and deletes to a unique-key table.
+    /// Reads messages as the change events of Debezium, Canal, Maxwell or GoldenGate (Ogg), or as
+    /// the rows that Debezium has flattened, and applies their inserts, updates and deletes to a
+    /// unique-key table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub envelope: Option<Envelope>,
 
-    /// Full says that PostgreSQL's tables have REPLICA IDENTITY FULL, so that a delete event holds the
-    /// whole row. deletes: Mark needs that, and no event shows it.
+    /// Full says that a delete event holds the whole row, as with REPLICA IDENTITY FULL in PostgreSQL.
+    /// deletes: Mark needs it for PostgreSQL and for DebeziumFlattened, where no event shows that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before_images: Option<BeforeImages>,
     /// What a field in `columns` becomes in a row that lacks it: the column's default
@@ -96,19 +112,28 @@ pub struct Format {
 
     /// Convert turns what a schema marks as dates, times, decimals and bits into values that a
     /// column reads. Ignore loads the numbers as they are and Avro's bytes as text, as StarRocks's
-    /// Routine Load does. If unset, Avro and Debezium events are converted, and other JSON is not.
+    /// Routine Load does. If unset, Avro, Protobuf and Debezium events are converted, and other JSON is not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logical_types: Option<LogicalTypes>,
 
-    /// What a date outside the years 0 to 9999, such as PostgreSQL's `infinity`, becomes in Avro
-    /// or a Debezium event: a bad row (Fail, if unset), null (UseNull), or 0001-01-01 or
+    /// What a date outside the years 0 to 9999, such as PostgreSQL's `infinity`, becomes in Avro,
+    /// Protobuf or a Debezium event: a bad row (Fail, if unset), null (UseNull), or 0001-01-01 or
     /// 9999-12-31 (Clamp). The last two also load null for a number that is NaN or infinite.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_out_of_range: Option<OnOutOfRange>,
 
-    /// Avro: the Confluent-compatible schema registry.
+    /// Avro and Protobuf: the schema registry, for messages that name their schema.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub registry: Option<Registry>,
+
+    /// Avro and Protobuf: the one schema of messages that name none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<FixedSchema>,
+
+    /// Whose serializers put a schema's id before each message, or in its headers: Confluent's,
+    /// or those of Apicurio 2 or 3. If unset, it is Confluent with a registry, and Json has no id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub framing: Option<Framing>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -117,6 +142,7 @@ pub enum FormatType {
     Json,
     Csv,
     Avro,
+    Protobuf,
 }
 
 // One ASCII character: CSV's quote or escape character.
@@ -152,6 +178,9 @@ pub enum OnOutOfRange {
 pub enum Envelope {
     Debezium,
     Canal,
+    Maxwell,
+    Ogg,
+    DebeziumFlattened,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -166,46 +195,31 @@ pub enum OnMissingField {
     Fail,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [rules::rule(
-    "!has(self.tls) || self.url.startsWith('https://')",
-    "tls needs an https url",
-)]))]
-pub struct Registry {
-    /// Its address, such as `http://schema-registry:8081`.
-    #[schemars(length(max = 512), extend("x-kubernetes-validations" = [rules::matches(
-        r"https?://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]{1,5})?(/[A-Za-z0-9._~:/-]*)?",
-        "must be a URL such as http://schema-registry:8081, with no login or query",
-    )]))]
-    pub url: String,
-
-    /// A Secret in the job's namespace with the keys username and password, for a registry that
-    /// wants a login. For Confluent Cloud they are the API key and its secret.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub secret_ref: Option<SecretRef>,
-
-    /// For an https registry with a private CA, or one that wants a client certificate.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tls: Option<Tls>,
-}
-
 impl Format {
     /// Validates `spec.format`, and sets the parts of `plan` that come from it.
     pub(super) fn add_to(&self, plan: &mut config::rows::RowPlan) -> Result<(), Fault> {
-        plan.format = match (self.kind, &self.registry) {
-            (FormatType::Json, _) => config::rows::Format::Json,
-            (FormatType::Csv, _) => config::rows::Format::Csv(self.csv()?),
-            (FormatType::Avro, Some(registry)) => config::rows::Format::Avro {
-                registry: parse("format.registry.url", &registry.url)?,
-                credentials: registry
-                    .secret_ref
-                    .as_ref()
-                    .map(|secret| FromSecret::named(&secret.name)),
-                tls: Box::new(registry.tls.as_ref().map(Tls::plan).unwrap_or_default()),
-            },
-            (FormatType::Avro, None) => return Err(invalid("format.registry", "is required")),
+        plan.format = match (self.kind, &self.registry, &self.schema) {
+            (FormatType::Json, ..) => config::rows::Format::Json,
+            (FormatType::Csv, ..) => config::rows::Format::Csv(self.csv()?),
+            (FormatType::Avro, Some(registry), _) => config::rows::Format::Avro(registry.plan()?),
+            (FormatType::Protobuf, Some(registry), _) => {
+                config::rows::Format::Protobuf(registry.plan()?)
+            }
+            (FormatType::Avro, _, Some(schema)) => {
+                config::rows::Format::Fixed(schema.plan(Language::Avro))
+            }
+            (FormatType::Protobuf, _, Some(schema)) => {
+                config::rows::Format::Fixed(schema.plan(Language::Protobuf))
+            }
+            (_, None, None) => return Err(invalid("format.registry", "is required")),
         };
+        // Naming a registry's default changes nothing, so it restarts no pod and edits no route.
+        let is_default =
+            |framing: &Framing| *framing == Framing::Confluent && self.registry.is_some();
+        plan.framing = self
+            .framing
+            .filter(|framing| !is_default(framing))
+            .map(Framing::plan);
         let roots = self.roots.iter().map(|root| parse("format.roots", &root.0));
         plan.roots = roots.collect::<Result<_, _>>()?;
         plan.outer_array = self.outer_array == Some(true);
@@ -213,6 +227,9 @@ impl Format {
         plan.envelope = self.envelope.map(|envelope| match envelope {
             Envelope::Debezium => config::rows::Envelope::Debezium,
             Envelope::Canal => config::rows::Envelope::Canal,
+            Envelope::Maxwell => config::rows::Envelope::Maxwell,
+            Envelope::Ogg => config::rows::Envelope::Ogg,
+            Envelope::DebeziumFlattened => config::rows::Envelope::DebeziumFlattened,
         });
         plan.has_full_before_images = self.before_images.is_some();
         plan.on_missing = match self.on_missing_field {

@@ -64,8 +64,8 @@ pub struct Load {
     pub sequence_column: Option<Name>,
 
     /// Updates some columns of a merge-on-write table, and keeps the others. Fixed sets those in
-    /// `columns`. Flexible sets those that each row has, and needs Doris 3.1 or later.
-    /// In StarRocks: Fixed only, on a primary-key table.
+    /// `columns`. Flexible sets those that each row has, and needs Doris 3.1 or later. With
+    /// format.envelope, it keeps the values that an update leaves out. In StarRocks: Fixed only, on a primary-key table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partial_update: Option<PartialUpdate>,
 
@@ -74,7 +74,7 @@ pub struct Load {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_new_key: Option<OnNewKey>,
 
-    /// How Json and Avro rows travel to the warehouse: as Json (if unset), or as Csv, which is
+    /// How Json, Avro and Protobuf rows travel to the warehouse: as Json (if unset), or as Csv, which is
     /// smaller and needs `columns` and format.onMissingField.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub send_as: Option<SendAs>,

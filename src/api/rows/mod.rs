@@ -10,6 +10,7 @@ mod schema;
 mod select;
 #[cfg(test)]
 mod tests;
+mod writer_schema;
 
 use std::{collections::BTreeSet, fmt::Display, str::FromStr};
 
@@ -18,11 +19,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    format::{EscapeProtects, Format, FormatType, LogicalTypes, Mark, Registry},
+    format::{Envelope, EscapeProtects, Format, FormatType, LogicalTypes, Mark},
     load::{Load, MergeType, OnNewKey, PartialUpdate, TablePartition},
     metadata::MetadataColumns,
     schema::Schema,
     select::{Literal, Selector},
+    writer_schema::Registry,
 };
 use super::rules;
 
@@ -74,7 +76,8 @@ pub struct Rows {
     pub metadata_columns: Option<MetadataColumns>,
 
     /// What a message with a null value does. Ignore passes over it. Delete removes the row that
-    /// the message's key names from a unique-key table. Fail makes it a bad row.
+    /// the message's key names from a unique-key table. Fail makes it a bad row. With
+    /// format.envelope DebeziumFlattened, Ignore deletes too, unless `deletes` keeps rows.
     #[serde(default)]
     pub tombstones: Tombstones,
     /// What a change event that deletes does. Apply (if unset) removes the row. Ignore keeps it as it
@@ -221,10 +224,24 @@ impl Rows {
                 plan.fields.push(config::rows::Field { name, paths });
             }
         }
+        delete_by_flattened_tombstones(&mut plan);
         check_names(&plan)?;
         check_sequence_column(&plan)?;
         engine::check(self, &plan)?;
         Ok(plan)
+    }
+}
+
+/// By default, flattening leaves a tombstone as the only sign of a delete. So it deletes wherever it can.
+fn delete_by_flattened_tombstones(plan: &mut config::rows::RowPlan) {
+    let sequence = plan.load.sequence_column.as_ref();
+    if plan.envelope == Some(config::rows::Envelope::DebeziumFlattened)
+        && plan.tombstones == config::rows::Tombstones::Ignore
+        && plan.deletes.are_applied()
+        && !plan.has_filter()
+        && sequence.is_none_or(|name| plan.metadata.has(name))
+    {
+        plan.tombstones = config::rows::Tombstones::Delete;
     }
 }
 

@@ -88,9 +88,28 @@ fn an_invalid_format_is_rejected_with_the_cause() {
         ),
         (
             json!({"format": {"type": "Csv", "roots": ["$.a"]}}),
-            "Json and Avro only",
+            "not for type Csv",
         ),
-        (json!({"format": {"type": "Avro"}}), "needs a registry"),
+        (
+            json!({"format": {"type": "Avro"}}),
+            "need a registry or a schema",
+        ),
+        (
+            json!({"format": {"type": "Protobuf", "registry": {"url": "http://a"}, "schema": {"configMapRef": {"name": "a", "key": "b"}}}}),
+            "not both",
+        ),
+        (
+            json!({"format": {"type": "Avro", "schema": {"configMapRef": {"name": "a", "key": "b"}, "message": "A"}}}),
+            "for type Protobuf only",
+        ),
+        (
+            json!({"format": {"type": "Csv", "framing": "Confluent"}}),
+            "framing is for",
+        ),
+        (
+            json!({"format": {"envelope": "Ogg"}, "columns": [{"name": "a"}], "load": {"partialUpdate": "Fixed"}}),
+            "must be Flexible",
+        ),
         (
             json!({"format": {"type": "Avro", "registry": {"url": "http://a:b@c"}}}),
             "no login",
@@ -262,5 +281,5 @@ fn a_selector_has_one_subject_and_one_test_that_can_be_evaluated() {
         plan(&spec).unwrap_err()
     };
     assert!(csv(json!({"select": [{"path": "$.a.b", "in": ["a"]}]})).contains("one field"));
-    assert!(csv(json!({"schema": {"onNewField": "Halt"}})).contains("Json or Avro"));
+    assert!(csv(json!({"schema": {"onNewField": "Halt"}})).contains("Json, Avro or Protobuf"));
 }

@@ -17,6 +17,7 @@ use routineload_core::{
         security::{
             AwsIdentity, AwsKeys, Credentials, Identity, KerberosKey, Mechanism, Sasl, Tls,
         },
+        writer_schema::Registry,
     },
 };
 use schemars::JsonSchema;
@@ -73,10 +74,10 @@ pub fn resolve_secrets(plan: &JobPlan, secrets: &Secrets) -> Result<JobPlan, Fau
     let mut resolved = plan.clone();
     resolved.source = resolve_source_secrets(&plan.source, namespace, secrets)?;
     for rows in resolved.all_rows_mut() {
-        if let Format::Avro {
-            credentials, tls, ..
-        } = &mut rows.format
-        {
+        if let Format::Avro(registry) | Format::Protobuf(registry) = &mut rows.format {
+            let Registry {
+                credentials, tls, ..
+            } = registry;
             resolve_tls_secrets(tls, namespace, secrets)?;
             if let Some(credentials) = credentials {
                 credentials.fill(

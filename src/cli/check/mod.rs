@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::bail;
 use kube::ResourceExt;
-use routineload_core::{Fault, checkpoint::overlap::Peer, fault::one_line};
+use routineload_core::{Fault, JobPlan, checkpoint::overlap::Peer, fault::one_line};
 use serde_json::json;
 
 use self::conflicts::PlannedJob;
@@ -132,7 +132,7 @@ fn plan_jobs<'a>(
             Some(Engine::StarRocks) => plan(&starrocks),
             None => plan(&starrocks).or_else(|_| plan(&doris)),
         };
-        match planned {
+        match planned.and_then(|plan| check_schema(manifests, plan)) {
             Ok(mut plan) => {
                 plan.source.group_id = api::group_id(&job.resource, target.unwrap_or(&doris));
                 jobs.push(PlannedJob { job, plan });
@@ -144,6 +144,15 @@ fn plan_jobs<'a>(
         }
     }
     Ok(jobs)
+}
+
+/// Compiles the job's fixed schema, if the files have its ConfigMap. Like a target, that may be in another repository.
+fn check_schema(manifests: &Manifests, plan: JobPlan) -> Result<JobPlan, Fault> {
+    let mut with_schema = plan.clone();
+    if manifests.fill_schema(&mut with_schema).is_ok() {
+        routineload_format::check_fixed_schema(&with_schema.rows)?;
+    }
+    Ok(plan)
 }
 
 /// Prints each result as soon as it is known, since live checks can be slow, and collects the errors for the

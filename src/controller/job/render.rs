@@ -92,7 +92,12 @@ pub fn deployment(
     let credentials = &spec.target.secret_ref.name;
     let mut pod = pod(credentials, config.plan.secret_names(), &template, settings);
     if config.plan.topics.is_some() {
-        mount_topics_record(&mut pod, &job.name);
+        let argument = format!("--topics-file=/etc/routineload/topics/{RECORD_KEY}");
+        mount_config_map(&mut pod, "topics", &record_name(&job.name), argument);
+    }
+    if let Some(config_map) = config.plan.schema_config_map() {
+        let argument = "--schema-dir=/etc/routineload/schema".into();
+        mount_config_map(&mut pod, "schema", config_map, argument);
     }
     if let Some(account) = &template.service_account_name {
         pod["serviceAccountName"] = json!(account);
@@ -134,19 +139,19 @@ pub fn deployment(
     })
 }
 
-fn mount_topics_record(pod: &mut Value, job: &str) {
-    const DIRECTORY: &str = "/etc/routineload/topics";
-    let file = format!("--topics-file={DIRECTORY}/{RECORD_KEY}");
-    push(pod, "/containers/0/args", file.into());
+/// Mounts a ConfigMap at `/etc/routineload/VOLUME`, and adds the argument that tells the loader so.
+fn mount_config_map(pod: &mut Value, volume: &str, config_map: &str, argument: String) {
+    let path = format!("/etc/routineload/{volume}");
+    push(pod, "/containers/0/args", argument.into());
     push(
         pod,
         "/containers/0/volumeMounts",
-        json!({"name": "topics", "mountPath": DIRECTORY, "readOnly": true}),
+        json!({"name": volume, "mountPath": path, "readOnly": true}),
     );
     push(
         pod,
         "/volumes",
-        json!({"name": "topics", "configMap": {"name": record_name(job)}}),
+        json!({"name": volume, "configMap": {"name": config_map}}),
     );
 }
 
@@ -319,13 +324,16 @@ pub mod tests {
     #[test]
     fn each_secret_is_mounted_by_its_name() {
         let mut plan = example();
-        plan.rows.format = routineload_core::config::rows::Format::Avro {
-            registry: "http://registry:8081".parse().unwrap(),
-            credentials: Some(routineload_core::config::security::FromSecret::named(
-                "schemas",
-            )),
-            tls: Box::default(),
-        };
+        plan.rows.format = routineload_core::config::rows::Format::Avro(
+            routineload_core::config::writer_schema::Registry {
+                credentials: Some(routineload_core::config::security::FromSecret::named(
+                    "schemas",
+                )),
+                ..routineload_core::config::writer_schema::Registry::at(
+                    "http://registry:8081".parse().unwrap(),
+                )
+            },
+        );
         let deployment = rendered(&pod_config(&plan, &started(), "login"), 1);
         let pod = &deployment["spec"]["template"]["spec"];
         let last = |list: &Value| list.as_array().unwrap().last().unwrap().clone();

@@ -460,3 +460,15 @@ fn starrocks_prints_a_separator_with_the_escapes_of_java() {
         "，"
     );
 }
+
+#[test]
+fn the_envelope_of_starrocks_becomes_the_jobs() {
+    let envelope = |value: &str| {
+        let properties = format!("format = json, envelope = '{value}'");
+        import(&statement("", &properties, ""))
+    };
+    let format = |value| only_job(&envelope(value)).manifest()["spec"]["format"].take();
+    assert_eq!(format("Debezium")["envelope"], "Debezium");
+    assert_eq!(format("none").get("envelope"), None);
+    assert!(envelope("canal").errors[0].why.contains("must be debezium"));
+}

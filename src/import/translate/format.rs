@@ -5,7 +5,7 @@ use url::Url;
 
 use super::{Draft, Translated};
 use crate::{
-    api::rows::{EscapeProtects, FormatType, LogicalTypes, Mark, Path, Registry},
+    api::rows::{Envelope, EscapeProtects, FormatType, LogicalTypes, Mark, Path, Registry},
     import::parse::Form,
 };
 
@@ -151,6 +151,7 @@ impl Draft<'_> {
             self.spec.rows.format.numbers_as_text = Some(as_text);
         }
         self.ignore(&CSV_ONLY);
+        self.set_envelope()?;
         if self.statement.separator.is_some() || self.statement.row_delimiter.is_some() {
             self.note("TERMINATED BY is not carried over: it has no effect with this format");
         }
@@ -176,6 +177,18 @@ impl Draft<'_> {
             self.spec.rows.format.logical_types = Some(LogicalTypes::Ignore);
         }
         Ok(paths)
+    }
+
+    /// Sets `format.envelope` from StarRocks's property of that name.
+    fn set_envelope(&mut self) -> Translated {
+        let envelope = self.take("envelope").unwrap_or_default();
+        match &*envelope.trim().to_lowercase() {
+            "" | "none" => return Ok(()),
+            "debezium" => self.spec.rows.format.envelope = Some(Envelope::Debezium),
+            _ => return Err("envelope must be debezium or none".into()),
+        }
+        self.note("the job converts the dates, times and decimals of an event that has its schema; if columns has expressions for their raw numbers, set format.logicalTypes: Ignore");
+        Ok(())
     }
 
     /// Sets `format.registry`. Credentials in the URL become a reference to a Secret.

@@ -63,6 +63,25 @@ impl Source {
         )
     }
 
+    /// PostgreSQL with the tables `whole` and `flattened`, for large values. Debezium flattens the events of the second.
+    #[allow(dead_code, reason = "the cluster tests include this module too")]
+    pub fn with_documents(broker: &Broker) -> Self {
+        let tables = ["whole", "flattened"].map(tables::documents).into();
+        let settings = kit::docs::block("debezium-flatten")
+            + "
+            transforms.flatten.predicate=second
+            predicates=second
+            predicates.second.type=org.apache.kafka.connect.transforms.predicates.TopicNameMatches
+            predicates.second.pattern=.*flattened";
+        Self::with_tables(
+            Engine::Postgres,
+            broker,
+            tables,
+            &settings,
+            Topics::OnePerTable,
+        )
+    }
+
     /// `settings` are further lines for the connector's properties.
     fn with_tables(
         engine: Engine,

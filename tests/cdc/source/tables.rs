@@ -111,6 +111,20 @@ pub fn lines(name: &str) -> Table {
     }
 }
 
+/// A table with room for a large value, and PostgreSQL's default replica identity.
+pub fn documents(name: &str) -> Table {
+    Table {
+        name: name.into(),
+        keys: 1,
+        columns: vec![
+            column("id", "BIGINT", "BIGINT", &[]),
+            column("version", "INT", "INT", INT),
+            column("body", "TEXT", "STRING", TEXT),
+        ],
+        setup: "",
+    }
+}
+
 #[rustfmt::skip]
 fn mysql_types() -> Table {
     let base64 = "REPLACE(TO_BASE64({}), CHAR(10), '')";

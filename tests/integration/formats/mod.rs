@@ -2,10 +2,12 @@
 
 mod avro;
 mod changes;
+mod envelopes;
 mod mapping;
 mod parity;
 pub mod registry;
 mod select;
+pub mod serializers;
 mod tables;
 mod types;
 mod unknown;
@@ -16,6 +18,10 @@ use serde_json::Value;
 use standin::Release;
 
 use crate::harness::{Rig, assert_mentions};
+
+/// The properties of a Doris table that takes `load.partialUpdate: Flexible`.
+pub const FLEXIBLE: &str = "PROPERTIES ('enable_unique_key_merge_on_write' = 'true', \
+                            'enable_unique_key_skip_bitmap_column' = 'true')";
 
 /// A job with one partition, so that rows arrive in the order of their messages.
 fn job(name: &str, table: &str, spec: Value) -> Rig {

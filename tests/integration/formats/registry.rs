@@ -1,4 +1,4 @@
-//! A mock of a Confluent-compatible schema registry, and messages framed for it.
+//! Mocks of a Confluent-compatible schema registry and of Apicurio's, and messages framed for them.
 
 use std::{
     collections::BTreeMap,
@@ -13,6 +13,7 @@ use axum::{
     http::{HeaderMap, StatusCode, Uri, header::AUTHORIZATION},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
+use kit::WebServer;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, runtime::Runtime};
 
@@ -78,6 +79,19 @@ impl Registry {
         let data = writer.write_value_to_vec(Avro::Record(values.collect()));
         framed(id, &data.unwrap())
     }
+}
+
+/// Serves these bodies by their paths under a version of Apicurio's API. Returns that API's URL too.
+pub fn apicurio(version: u8, bodies: &[(&str, &str)]) -> (WebServer, String) {
+    let base = format!("/apis/registry/v{version}");
+    let entry = |&(path, body): &(&str, &str)| (format!("{base}/{path}"), body.to_owned());
+    let bodies: BTreeMap<_, _> = bodies.iter().map(entry).collect();
+    let server = WebServer::start(move |request| match bodies.get(&request.path) {
+        Some(body) => (200, body.clone()),
+        None => (404, json!({"name": "ContentNotFoundException"}).to_string()),
+    });
+    let url = format!("http://{}{base}", server.address());
+    (server, url)
 }
 
 pub fn framed(id: u32, data: &[u8]) -> Vec<u8> {

@@ -188,13 +188,18 @@ fn a_decimal_in_base64_without_its_schema_is_never_loaded_as_digits() {
 }
 
 #[test]
-fn rows_under_a_connect_payload_are_refused_until_the_job_converts_them() {
+fn rows_under_a_connect_payload_are_converted_unless_the_job_may_rely_on_their_raw_values() {
     let table = "(id INT, c_decimal DECIMAL(10,2), c_date DATE)";
     let mut rig = Rig::with_table_on(release(), "types-payload", 1, table);
     rig.edit(json!({"format": {"roots": ["$.payload.after"]}}));
     send(&rig, &[POSTGRES]);
+    rig.catch_up();
+    assert_eq!(rows(&rig), ["1|-26588.24|2024-02-29"]);
+
+    rig.edit(json!({"select": [{"path": "$.c_date", "notIn": [0]}]}));
+    send(&rig, &[POSTGRES]);
     assert_mentions(&rig.fail_to_catch_up(), &["format.logicalTypes: Convert"]);
     rig.edit(json!({"format": {"logicalTypes": "Convert"}}));
     rig.catch_up();
-    assert_eq!(rows(&rig), ["1|-26588.24|2024-02-29"]);
+    assert_eq!(rows(&rig), ["1|-26588.24|2024-02-29"; 2]);
 }

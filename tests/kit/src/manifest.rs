@@ -13,6 +13,8 @@ pub struct Manifest {
     pub secret: Value,
     /// The `stringData` of any further Secrets, by name.
     pub secrets: BTreeMap<String, Value>,
+    /// Resources of other kinds.
+    pub others: Vec<Value>,
 }
 
 impl Manifest {
@@ -44,6 +46,7 @@ impl Manifest {
                 "stringData": {"username": Self::USER, "password": Self::PASSWORD},
             }),
             secrets: BTreeMap::new(),
+            others: Vec::new(),
         }
     }
 
@@ -68,6 +71,9 @@ impl Manifest {
         for (name, data) in &self.secrets {
             let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
             writeln!(text, "---\n{secret}").unwrap();
+        }
+        for resource in &self.others {
+            writeln!(text, "---\n{resource}").unwrap();
         }
         text
     }

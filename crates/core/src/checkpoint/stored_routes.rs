@@ -20,11 +20,18 @@ pub const MAX_LIST_BYTES: usize = 800;
 impl StoredRoutes {
     /// The digests are stored, so what goes into them must never change.
     pub fn new(routing: &Routing, rows: &RowPlan) -> Self {
-        let format = match rows.format {
-            Format::Json => "json",
-            Format::Csv(_) => "csv",
-            Format::Avro { .. } => "avro",
+        let mut format = match &rows.format {
+            Format::Json => "json".into(),
+            Format::Csv(_) => "csv".into(),
+            Format::Avro(_) => "avro".into(),
+            Format::Protobuf(_) => "protobuf".into(),
+            Format::Fixed(schema) => {
+                serde_json::json!([schema.language, schema.message]).to_string()
+            }
         };
+        if let Some(framing) = rows.framing {
+            format += &serde_json::json!(framing).to_string();
+        }
         let envelope = serde_json::json!(rows.envelope);
         let by = match &routing.by {
             None => "topic".into(),

@@ -10,3 +10,4 @@ pub mod schema;
 pub mod security;
 pub mod select;
 pub mod values;
+pub mod writer_schema;

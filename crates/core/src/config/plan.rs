@@ -14,7 +14,8 @@ pub use super::routing::Resume;
 use super::{
     routing::{Routing, Topics},
     rows::{Dialect, Format, RowPlan},
-    security::{AwsIdentity, FromSecret, Mechanism, Sasl, Tls, WebIdentity},
+    security::{AwsIdentity, Mechanism, Sasl, Tls, WebIdentity},
+    writer_schema::{Files, Registry},
 };
 use crate::{
     Fault, Offset, OffsetRange, Partition, TableKey, TopicKey, sql::identifier,
@@ -166,18 +167,26 @@ impl JobPlan {
     /// The Secrets for Kafka and the schema registry. All are in the job's namespace.
     pub fn secret_names(&self) -> BTreeSet<&str> {
         let mut names = self.source.secret_names();
-        if let Format::Avro {
-            credentials, tls, ..
-        } = &self.rows.format
-        {
-            names.extend(
-                credentials
-                    .iter()
-                    .map(FromSecret::name)
-                    .chain(tls.secret_names()),
-            );
-        }
+        let registry = self.rows.format.registry();
+        names.extend(registry.into_iter().flat_map(Registry::secret_names));
         names
+    }
+
+    /// The ConfigMap that holds the job's schema, in the job's namespace.
+    pub fn schema_config_map(&self) -> Option<&str> {
+        match &self.rows.format {
+            Format::Fixed(schema) => Some(&schema.config_map),
+            _ => None,
+        }
+    }
+
+    /// Fills in the content of [`Self::schema_config_map`].
+    pub fn set_schema_files(&mut self, files: &Arc<Files>) {
+        for rows in self.all_rows_mut() {
+            if let Format::Fixed(schema) = &mut rows.format {
+                schema.files = Some(files.clone());
+            }
+        }
     }
 }
 

@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use url::Url;
 
 use super::{
     expression::Expression,
     path::JsonPath,
     route_by::RouteBy,
     schema::CreateTable,
-    security::{Credentials, FromSecret, Tls},
     select::Selector,
     values::ValueOptions,
+    writer_schema::{FixedSchema, Framing, Language, Registry},
 };
 use crate::warehouse::same_name;
 
@@ -32,6 +31,9 @@ pub struct RowPlan {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routed_by: Option<RouteBy>,
     pub format: Format,
+    /// How messages name their schema. With `None`, JSON names none, and a registry's formats use Confluent's way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub framing: Option<Framing>,
     pub envelope: Option<Envelope>,
     /// Where in a message its rows are. If empty, the message itself is the row.
     pub roots: Vec<JsonPath>,
@@ -115,6 +117,24 @@ impl RowPlan {
     /// Whether messages insert, update and delete rows by their key.
     pub fn reads_changes(&self) -> bool {
         self.envelope.is_some() || self.tombstones == Tombstones::Delete
+    }
+
+    /// Whether the messages come from Debezium, as whole events or flattened.
+    pub fn reads_debezium(&self) -> bool {
+        matches!(
+            self.envelope,
+            Some(Envelope::Debezium | Envelope::DebeziumFlattened)
+        )
+    }
+
+    /// Whether a message's headers may hold its schema's id, or its operation.
+    pub fn decodes_by_headers(&self) -> bool {
+        self.format.registry().is_some() || self.envelope == Some(Envelope::DebeziumFlattened)
+    }
+
+    /// Whether a column that a row leaves out keeps its stored value.
+    pub fn keeps_absent_columns(&self) -> bool {
+        self.load.partial_update == Some(PartialUpdate::Flexible)
     }
 
     /// Whether the loader itself marks each row as a delete or an upsert.
@@ -206,12 +226,29 @@ pub enum Format {
     #[default]
     Json,
     Csv(CsvFormat),
-    Avro {
-        registry: Url,
-        #[serde(rename = "login")]
-        credentials: Option<FromSecret<Credentials>>,
-        tls: Box<Tls>,
-    },
+    Avro(Registry),
+    Protobuf(Registry),
+    /// Avro or Protobuf with no registry.
+    Fixed(FixedSchema),
+}
+
+impl Format {
+    /// The binary format, or `None` for text.
+    pub fn language(&self) -> Option<Language> {
+        match self {
+            Self::Json | Self::Csv(_) => None,
+            Self::Avro(_) => Some(Language::Avro),
+            Self::Protobuf(_) => Some(Language::Protobuf),
+            Self::Fixed(schema) => Some(schema.language),
+        }
+    }
+
+    pub fn registry(&self) -> Option<&Registry> {
+        match self {
+            Self::Avro(registry) | Self::Protobuf(registry) => Some(registry),
+            Self::Json | Self::Csv(_) | Self::Fixed(_) => None,
+        }
+    }
 }
 
 /// How to parse CSV messages.
@@ -243,6 +280,11 @@ impl Default for CsvFormat {
 pub enum Envelope {
     Debezium,
     Canal,
+    Maxwell,
+    /// Oracle GoldenGate's JSON.
+    Ogg,
+    /// The rows that Debezium's `ExtractNewRecordState` takes out of its events.
+    DebeziumFlattened,
 }
 
 /// A named value that is read from each row.
@@ -469,13 +511,4 @@ pub enum Wire {
     JsonLines,
     /// No quoting and no escapes; `\N` is null.
     Csv { separator: u8, row_end: u8 },
-}
-
-/// The schema registry's answer for one schema id.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RegisteredSchema {
-    /// The schemas that this one refers to, in dependency order, and last the schema itself.
-    Avro(Vec<String>),
-    /// The registry is certain that no Avro schema has this id. The text says why.
-    Unusable(String),
 }

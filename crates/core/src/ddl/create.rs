@@ -73,7 +73,7 @@ pub fn create_table(
     Ok(format!(
         "CREATE TABLE IF NOT EXISTS {name} ({columns}) {model} KEY({key}) {}DISTRIBUTED BY {distribution}{buckets} PROPERTIES ({})",
         partitions.unwrap_or_default(),
-        properties(dialect, &settings, design.is_unique, backends),
+        properties(plan, &settings, design.is_unique, backends),
     ))
 }
 
@@ -92,11 +92,12 @@ fn partition_clause(dialect: Dialect, by: &PartitionBy) -> String {
 
 /// The user's properties, and those that make later columns cheap to add. Some releases have these off.
 fn properties(
-    dialect: Dialect,
+    plan: &RowPlan,
     settings: &CreateTable,
     is_unique: bool,
     backends: Option<u32>,
 ) -> String {
+    let dialect = plan.dialect;
     let mut properties = settings.properties.clone();
     let has_allocation = properties.contains_key("replication_allocation");
     let mut default = |name: &str, value: String| {
@@ -111,6 +112,9 @@ fn properties(
     }
     if dialect == Dialect::Doris && is_unique {
         default("enable_unique_key_merge_on_write", "true".into());
+        if plan.keeps_absent_columns() {
+            default("enable_unique_key_skip_bitmap_column", "true".into());
+        }
     }
     let pairs = properties.iter();
     let pairs =

@@ -2,21 +2,22 @@
 
 use routineload_core::{
     Fault, Reason,
-    config::{
-        path::Step,
-        rows::{Deletes, RowPlan},
-    },
+    config::{path::Step, rows::RowPlan},
 };
 
-use super::reject_truncate;
+use super::{
+    debezium_event::{Event, EventWriter},
+    mongodb::Document,
+    reject_truncate,
+};
 use crate::{
-    checks::{Operation, SourceName, full_name},
+    checks::{Operation, SourceName},
     error::{EncodeError, bad_row},
     json::{self, Items, PathExtractor, PathId},
     logical::ConnectEnvelope,
-    mapping::{Mapper, Row, expect_object},
+    mapping::{Mapper, expect_object},
     rows::{Content, MessageRows},
-    writer::{Change, RowWriter},
+    writer::RowWriter,
 };
 
 /// Turns Debezium events into upserts and deletes.
@@ -24,13 +25,16 @@ pub struct DebeziumReader {
     connect: ConnectEnvelope,
     event: PathExtractor,
     op: PathId,
-    before: PathId,
-    after: PathId,
+    /// The before and after images.
+    images: [PathId; 2],
     connector: PathId,
     /// The source's database, schema and table.
     source: [PathId; 3],
-    /// Whether the job stores a deleted row's values, and has not been told that PostgreSQL sends them.
-    needs_before_images: bool,
+    collection: PathId,
+    /// MongoDB's before and after images.
+    documents: [Document; 2],
+    keeps_absent_columns: bool,
+    writer: EventWriter,
 }
 
 impl DebeziumReader {
@@ -41,16 +45,18 @@ impl DebeziumReader {
         Self {
             connect: ConnectEnvelope::new(plan),
             connector: in_source("connector"),
+            collection: in_source("collection"),
             source: ["db", "schema", "table"].map(in_source),
             op: event.add_key("op", false),
-            before: event.add_key("before", false),
-            after: event.add_key("after", false),
-            needs_before_images: plan.deletes == Deletes::Mark && !plan.has_full_before_images,
+            images: ["before", "after"].map(|key| event.add_key(key, false)),
             event,
+            documents: [plan.values.on_out_of_range; 2].map(Document::new),
+            keeps_absent_columns: plan.keeps_absent_columns(),
+            writer: EventWriter::new(plan),
         }
     }
 
-    /// Writes the rows of one event. An update that moves a row out of the job's selection becomes a delete.
+    /// Writes the rows of one event.
     pub fn write(
         &mut self,
         message: &[u8],
@@ -75,7 +81,8 @@ impl DebeziumReader {
         if !rows.selects_message(message)? {
             return Ok(Content::Rows);
         }
-        let source = self.source.map(part);
+        let mut source = self.source.map(part);
+        source[2] = source[2].or_else(|| part(self.collection));
         let operation = match op {
             Some(b"c" | b"r") => Operation::Insert,
             Some(b"u") => Operation::Update,
@@ -86,61 +93,58 @@ impl DebeziumReader {
             Some(_) => return bad_row("the event's op is none of c, r, u, d, t and m"),
             None => return skip_without_op(message, source).map(|()| Content::Rows),
         };
-        let [before, after] = [self.before, self.after].map(|path_id| {
-            let object = part(path_id).filter(|image| *image != b"null")?;
-            Some(Row { message, object })
-        });
+        let [before, after] = self
+            .images
+            .map(|id| part(id).filter(|image| *image != b"null"));
         let connector = part(self.connector).and_then(json::string_body);
-        let is_text = |image: Option<Row<'_>>| image.is_some_and(|i| i.object.starts_with(b"\"{"));
-        if connector == Some(b"mongodb") || is_text(before) || is_text(after) {
-            return bad_row(
-                "the event is from MongoDB, whose documents are text, and such events are not read; \
-                 have the connector unwrap them with ExtractNewDocumentState, and remove format.envelope",
-            );
-        }
-        let newest = match (operation, before, after) {
-            (Operation::Delete, Some(before), _) => before,
-            (Operation::Delete, None, _) => {
-                return bad_row("the delete has no before image to take its key from");
-            }
-            (_, _, Some(after)) => after,
-            (_, _, None) => return bad_row("the insert or update has no after image"),
+        let is_text = |image: Option<&[u8]>| image.is_some_and(|image| image.starts_with(b"\"{"));
+        let mut event = Event {
+            message,
+            source,
+            operation: Some(operation),
+            before,
+            after,
+            may_lack_values: operation == Operation::Delete && connector == Some(b"postgresql"),
+            is_document: connector == Some(b"mongodb") || is_text(before) || is_text(after),
         };
-        // PostgreSQL may fill a delete's before image with dummy values for every column but the key, so `select`
-        // cannot trust it.
-        let may_be_dummy = operation == Operation::Delete && connector == Some(b"postgresql");
-        let is_selected = operation != Operation::Delete && rows.selects_row(newest.object)?;
-        let old = match before {
-            _ if operation == Operation::Insert => None,
-            Some(before) if !may_be_dummy => rows.selects_row(before.object)?.then_some(before),
-            _ if is_selected => None,
-            // The old row is unknown, so the table may hold it unless the message's key rules that out. Deleting a row
-            // that is not there is harmless.
-            _ if rows.checks.select.row.decide_by_key(rows.key) != Some(false) => Some(newest),
-            _ => {
-                rows.mark_unselected();
-                None
-            }
-        };
-        if is_selected || old.is_some() {
-            expect_object(newest.object)?;
-            rows.checks.check_event(source, newest.object, operation)?;
-            if may_be_dummy && self.needs_before_images {
+        if event.is_document {
+            if self.keeps_absent_columns {
                 return Err(EncodeError::Halt(Fault::new(
-                    Reason::DeleteHasNoValues,
-                    "deletes: Mark stores the deleted row as its event gives it, and by default PostgreSQL fills all but the key with dummy values",
+                    Reason::InvalidSpec,
+                    "load.partialUpdate would keep the fields that a MongoDB update has removed; remove it from the job",
                 )));
             }
-            mapper.read_message(message)?;
-            writer.set_source_table(|| full_name(source))?;
+            rows.checks.is_schemaless = true;
+            read_documents(&mut event, &mut self.documents, rows.key)?;
         }
-        match (old, is_selected) {
-            (Some(old), true) => mapper.update(old, newest, writer, rows)?,
-            (Some(old), false) => mapper.write(old, Change::Delete, writer, rows)?,
-            (None, true) => mapper.write(newest, Change::Upsert, writer, rows)?,
-            (None, false) => {}
-        }
+        self.writer.write(&event, mapper, writer, rows)?;
         Ok(Content::Rows)
+    }
+}
+
+/// Replaces the images of a MongoDB event by their documents. A delete without one takes its `_id` from `key`.
+fn read_documents<'a>(
+    event: &mut Event<'a>,
+    [before, after]: &'a mut [Document; 2],
+    key: Option<&[u8]>,
+) -> Result<(), EncodeError> {
+    let is_delete = event.operation == Some(Operation::Delete);
+    event.may_lack_values = is_delete && event.before.is_none();
+    event.before = match (event.before, key) {
+        (Some(image), _) => Some(before.of_image(image)?),
+        (None, Some(key)) if is_delete => before.of_key(key)?,
+        (None, _) => None,
+    };
+    event.after = event.after.map(|image| after.of_image(image)).transpose()?;
+    match (is_delete, event.before, event.after) {
+        (true, None, _) => {
+            bad_row("the MongoDB delete has no before image, and no message key with its _id")
+        }
+        (false, _, None) => bad_row(
+            "the MongoDB update does not hold its document, as when that was deleted before the connector looked it up; \
+             set capture.mode=change_streams_update_full and capture.mode.full.update.type=post_image on the connector",
+        ),
+        _ => Ok(()),
     }
 }
 
@@ -180,5 +184,7 @@ fn skip_without_op(message: &[u8], source: SourceName<'_>) -> Result<(), EncodeE
     if has_source && has_change || is_boundary && has_count || has_time && !has_more {
         return Ok(());
     }
-    bad_row("the message has no op, so it is no Debezium change event")
+    bad_row(
+        "the message has no op, so it is no Debezium change event; for rows that ExtractNewRecordState has unwrapped, set format.envelope: DebeziumFlattened",
+    )
 }

@@ -2,11 +2,19 @@
 //!
 //! The checks on where an event comes from are in [`crate::checks`].
 
-mod canal;
+mod binlog;
 mod debezium;
+mod debezium_event;
+mod flattened;
+mod images;
+mod mongodb;
+mod ogg;
 mod tombstone;
 
-pub use self::{canal::CanalReader, debezium::DebeziumReader, tombstone::TombstoneDeleter};
+pub use self::{
+    binlog::BinlogReader, debezium::DebeziumReader, flattened::FlattenedReader,
+    mongodb::is_document_id, ogg::OggReader, tombstone::TombstoneDeleter,
+};
 use crate::{
     checks::{SourceName, full_name},
     error::{EncodeError, bad_row},

@@ -1,10 +1,11 @@
 //! Turns a tombstone into a delete of the row that its key identifies.
 
 use routineload_core::{
-    config::rows::{OnMissing, RowPlan},
+    config::rows::{Envelope, OnMissing, RowPlan},
     warehouse::TableSchema,
 };
 
+use super::mongodb::{self, Document};
 use crate::{
     error::{EncodeError, bad_row},
     json,
@@ -24,6 +25,8 @@ pub struct TombstoneDeleter {
     /// column's value.
     only_key: Option<Vec<u8>>,
     connect: ConnectEnvelope,
+    /// Set if the table's key is a MongoDB document's `_id`.
+    document: Option<Document>,
     mapper: Mapper,
     /// The buffer in which such a key is wrapped in an object.
     object: Vec<u8>,
@@ -45,6 +48,9 @@ impl TombstoneDeleter {
                 _ => None,
             },
             connect: ConnectEnvelope::new(plan),
+            document: (plan.envelope == Some(Envelope::Debezium)
+                && key.as_deref().is_some_and(mongodb::is_document_id))
+            .then(Document::default),
             mapper: Mapper::of_message_key(plan, table),
             object: Vec::new(),
         }
@@ -74,9 +80,11 @@ impl TombstoneDeleter {
             }
             other => other,
         };
-        let value = match document {
-            [b'{', ..] => Some(self.connect.open(document).map_err(in_key)?),
-            [b'"', ..] if json::validate(document).is_ok() => Some(document),
+        let id = self.document.as_mut().map(|id| id.of_key(key));
+        let value = match (id.transpose().map_err(in_key)?.flatten(), document) {
+            (Some(id), _) => Some(id),
+            (_, [b'{', ..]) => Some(self.connect.open(document).map_err(in_key)?),
+            (_, [b'"', ..]) if json::validate(document).is_ok() => Some(document),
             _ => None,
         };
         let object = match (value, &self.only_key) {

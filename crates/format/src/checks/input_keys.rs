@@ -5,13 +5,17 @@ use routineload_core::{
         expression::Expression,
         path::{JsonPath, Step},
         route_by::RouteBy,
-        rows::RowPlan,
+        rows::{Envelope, RowPlan},
         select::Subject,
     },
     warehouse::{Column, TableSchema},
 };
 
 use crate::json::{self, Key, NameIndex, NameMatch};
+
+/// The fields that Debezium's flattening adds to a row, and that the job reads itself: whether it is deleted, its
+/// operation, and its source's database, schema and table.
+pub const ADDED_FIELDS: [&str; 5] = ["__deleted", "__op", "__db", "__schema", "__table"];
 
 /// The keys that a job reads from its rows, through columns, listed fields, expressions, `select` or routing.
 pub struct InputKeys {
@@ -25,6 +29,10 @@ pub struct InputKeys {
     names: NameIndex,
     /// For each column or field that a row fills, the keys that can fill it.
     columns: Vec<Vec<String>>,
+    /// For each of `columns`, the indexes of its keys in `names`.
+    indexes: Vec<Vec<usize>>,
+    /// The buffer that says which of `names` a row has.
+    present: Vec<bool>,
     /// The expressions of a job that lists no fields. They may read keys that are not columns.
     expressions: Vec<Expression>,
 }
@@ -40,22 +48,25 @@ impl InputKeys {
         };
         let mut names = NameIndex::default();
         let mut columns = Vec::new();
+        let mut indexes: Vec<Vec<_>> = Vec::new();
         for field in &plan.fields {
             let keys: Vec<_> = match &field.paths[..] {
                 [] => vec![field.name.clone()],
                 paths => paths.iter().filter(in_row).filter_map(first_key).collect(),
             };
-            for key in &keys {
-                names.add(key, field.paths.is_empty());
-            }
+            let added = keys
+                .iter()
+                .map(|key| names.add(key, field.paths.is_empty()));
+            indexes.extend((!keys.is_empty()).then(|| added.collect()));
             columns.extend((!keys.is_empty()).then_some(keys));
         }
         let by_name = table.filter(|_| plan.matches_by_name());
         let all = by_name.iter().flat_map(|table| &table.columns);
         for column in all.filter(|column| !plan.dialect.is_hidden(column.name.as_bytes())) {
-            names.add(&column.name, true);
+            let index = names.add(&column.name, true);
             let is_filled = !are_listed && is_filled_by_rows(plan, column);
             columns.extend(is_filled.then(|| vec![column.name.clone()]));
+            indexes.extend(is_filled.then(|| vec![index]));
         }
         let selected = plan.select.iter().filter_map(|s| match &s.subject {
             Subject::Path(path) => Some(path),
@@ -68,6 +79,11 @@ impl InputKeys {
         for key in selected.chain(routed).filter(in_row).filter_map(first_key) {
             names.add(&key, false);
         }
+        if plan.envelope == Some(Envelope::DebeziumFlattened) {
+            for key in ADDED_FIELDS {
+                names.add(key, false);
+            }
+        }
         let paths = plan.fields.iter().flat_map(|field| &field.paths);
         let takes_whole_row = paths.filter(in_row).any(|path| path.steps.is_empty());
         let expressions = plan.expressions_on_fields().filter(|_| !are_listed);
@@ -77,6 +93,8 @@ impl InputKeys {
             are_hidden: !are_listed && table.is_none(),
             names,
             columns,
+            present: vec![false; indexes.iter().flatten().max().map_or(0, |last| last + 1)],
+            indexes,
             expressions: expressions.cloned().collect(),
         }
     }
@@ -122,6 +140,22 @@ impl InputKeys {
         let columns = self.columns.iter();
         let lacking = columns.filter(|candidates| !candidates.iter().any(|key| present.has(key)));
         lacking.map(|candidates| candidates[0].as_str()).collect()
+    }
+
+    /// The first of [`Self::lacking`] for a valid object, found without allocating.
+    pub fn first_absent(&mut self, row: &[u8]) -> Option<&str> {
+        self.present.fill(false);
+        let mut members = json::Items::new(row);
+        for (position, (key, _)) in std::iter::from_fn(|| members.next_member().ok()?).enumerate() {
+            if let NameMatch::Exact(index) | NameMatch::OtherCase(index) =
+                self.names.find(key, position)
+                && let Some(present) = self.present.get_mut(index)
+            {
+                *present = true;
+            }
+        }
+        let is_absent = |keys: &Vec<usize>| !keys.iter().any(|&index| self.present[index]);
+        Some(&self.columns[self.indexes.iter().position(is_absent)?][0])
     }
 }
 

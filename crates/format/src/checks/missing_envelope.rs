@@ -9,12 +9,13 @@ use crate::{
     json,
 };
 
-/// The keys that identify the envelopes of Canal, Debezium and Kafka Connect.
-const ENVELOPE_KEYS: [&str; 10] = [
+/// The keys that identify the envelopes of Canal, Maxwell, GoldenGate, Debezium and Kafka Connect.
+const ENVELOPE_KEYS: [&str; 13] = [
     "isDdl", "data", "type", "table", "op", "source", "before", "after", "schema", "payload",
+    "database", "ts", "op_type",
 ];
 /// Keys that suggest an envelope. Every envelope has one of them, and few ordinary rows do.
-pub const DISTINCTIVE_KEYS: [&str; 4] = ["isDdl", "before", "after", "payload"];
+pub const DISTINCTIVE_KEYS: [&str; 5] = ["isDdl", "before", "after", "payload", "database"];
 
 /// Whether these checks apply. They do not if the job sets an envelope or any path, because the user has then said
 /// where each value is.
@@ -69,6 +70,21 @@ impl EnvelopeKeys {
                 &["type", "table"],
                 "a Canal change event; set format.envelope: Canal",
             )
+        } else if self.has_all(&["database", "table", "type", "ts", "data"]) {
+            (
+                &["data"],
+                &["type", "table"],
+                "a Maxwell change event; set format.envelope: Maxwell",
+            )
+        } else if ["before", "after"]
+            .iter()
+            .any(|image| self.has_all(&["op_type", "table", image]))
+        {
+            (
+                &["after", "before"],
+                &["op_type", "table"],
+                "a GoldenGate change event; set format.envelope: Ogg",
+            )
         } else if is_debezium {
             (
                 &["after", "before"],
@@ -79,7 +95,7 @@ impl EnvelopeKeys {
             (
                 &["payload"],
                 &["payload", "schema"],
-                "in Kafka Connect's schema envelope; set format.envelope: Debezium for change events, or else format.roots: [$.payload]",
+                "in Kafka Connect's schema envelope; set format.envelope: Debezium or DebeziumFlattened for changes, or else format.roots: [$.payload]",
             )
         } else {
             return Ok(());

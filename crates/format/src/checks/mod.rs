@@ -24,7 +24,7 @@ use std::collections::HashSet;
 use routineload_core::{
     Fault, Partition, Reason,
     config::{
-        path::Step,
+        path::{JsonPath, Step},
         rows::{Envelope, RowPlan},
         select::{Subject, Test},
     },
@@ -35,7 +35,7 @@ use routineload_core::{
 pub use self::{
     deletes::MAX_TOMBSTONE_DISTANCE,
     history::StreamHistory,
-    input_keys::name_of,
+    input_keys::{ADDED_FIELDS, name_of},
     observation::Observation,
     purpose::Purpose,
     select::Select,
@@ -44,7 +44,7 @@ pub use self::{
 };
 use self::{
     input_keys::keys_of,
-    source_name::string_text,
+    source_name::bare_name,
     source_tables::{SourceChecks, SourceRules, SourceTables},
     unknown_fields::UnknownFields,
 };
@@ -57,6 +57,7 @@ use crate::{
 const MAX_PASSED_BYTES: usize = 1 << 20;
 
 /// One encoder's `select` and safety checks, with their results for the current message.
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Checks {
     pub select: Select,
     pub observations: Vec<Observation>,
@@ -64,6 +65,10 @@ pub struct Checks {
     pub has_unselected: bool,
     /// Whether the current message has a value that [`crate::mapping::RowCheck`] may have to rewrite or reject.
     pub needs_row_check: bool,
+    /// Whether the current message's rows are documents that its schema does not describe.
+    pub is_schemaless: bool,
+    /// Whether the encoder only finds out if a message has rows, without the job's columns.
+    pub finds_rows_only: bool,
     /// Whether the table's schema was read after the batch's messages were written.
     pub schema_is_current: bool,
     unknown: UnknownFields,
@@ -71,7 +76,7 @@ pub struct Checks {
     history: StreamHistory,
     enabled: SourceChecks,
     /// The signatures of the events that have passed the source table checks. A signature is whether the event
-    /// deletes, its source table, and its keys.
+    /// has all columns, its source table, and its keys.
     passed: HashSet<Vec<u8>>,
     passed_bytes: usize,
     /// The buffer for the current event's signature.
@@ -88,9 +93,15 @@ impl Checks {
         csv_fields: &[String],
     ) -> Result<Self, Fault> {
         let key = |name: &str| Step::Key(name.into());
-        let table_path = match plan.envelope {
-            Some(Envelope::Debezium) => vec![key("source"), key("table")],
-            _ => vec![key("table")],
+        let table_paths = match plan.envelope {
+            Some(Envelope::Debezium) => ["table", "collection"]
+                .map(|name| vec![key("source"), key(name)])
+                .into(),
+            Some(Envelope::DebeziumFlattened) => vec![vec![key("__table")]],
+            _ => vec![vec![key("table")]],
+        };
+        let is_in_message = |path: &JsonPath| {
+            path.from_message || plan.envelope == Some(Envelope::DebeziumFlattened)
         };
         // `notIn` does not count as naming the tables, because it would let in any table that appears later.
         let mut selectors = plan
@@ -98,13 +109,15 @@ impl Checks {
             .iter()
             .filter(|s| !matches!(s.test, Test::NotIn(_)));
         let names_tables = selectors.any(|selector| {
-            matches!(&selector.subject, Subject::Path(path) if path.from_message && path.steps == table_path)
+            matches!(&selector.subject, Subject::Path(path) if is_in_message(path) && table_paths.contains(&path.steps))
         });
         Ok(Self {
             select: Select::new(plan, csv_fields)?,
             observations: Vec::new(),
             has_unselected: false,
             needs_row_check: false,
+            is_schemaless: false,
+            finds_rows_only: false,
             schema_is_current: true,
             unknown: UnknownFields::new(plan, table)?,
             purpose: Purpose::default(),
@@ -178,6 +191,14 @@ impl Checks {
         )
     }
 
+    /// The name of a column that the job fills, and for which the valid object `row` has no key.
+    pub fn absent_column(&mut self, row: &[u8]) -> Option<&str> {
+        self.unknown
+            .inputs
+            .first_absent(row)
+            .filter(|_| !self.finds_rows_only)
+    }
+
     fn rules(&self) -> SourceRules<'_> {
         SourceRules {
             inputs: &self.unknown.inputs,
@@ -201,7 +222,7 @@ impl Checks {
             return Ok(());
         }
         self.signature.clear();
-        self.signature.push((operation == Operation::Delete).into());
+        self.signature.push(operation.has_all_columns().into());
         let mut members = Items::new(row);
         let keys = std::iter::from_fn(|| Some(members.next_member().ok()??.0.raw));
         for part in source
@@ -217,7 +238,7 @@ impl Checks {
         }
         self.check_new_event(ChangeEvent {
             full_name: full_name(source),
-            table: string_text(source[2]),
+            table: bare_name(source),
             columns: keys_of(row),
             operation,
         })

@@ -21,7 +21,16 @@ const MAX_COLUMN_SETS: usize = 16;
 pub enum Operation {
     Insert,
     Update,
+    /// An insert or update whose row need not have all of its table's columns.
+    Partial,
     Delete,
+}
+
+impl Operation {
+    /// Whether the event's row shows which columns its table has.
+    pub fn has_all_columns(self) -> bool {
+        matches!(self, Self::Insert | Self::Update)
+    }
 }
 
 /// A summary of one change event: its source table, its columns and its operation.
@@ -175,7 +184,7 @@ impl SourceTables {
 
     fn remember(&mut self, event: &ChangeEvent) {
         let sets = &mut self.table_of(event).column_sets;
-        if event.operation != Operation::Delete && !sets.contains(&event.columns) {
+        if event.operation.has_all_columns() && !sets.contains(&event.columns) {
             if sets.len() == MAX_COLUMN_SETS {
                 sets.remove(0);
             }
@@ -219,7 +228,7 @@ impl SourceTables {
             Some(_) => sets.last() == Some(&event.columns),
             None => sets.contains(&event.columns),
         };
-        if !rules.enabled.renames || event.operation == Operation::Delete || has_passed {
+        if !rules.enabled.renames || !event.operation.has_all_columns() || has_passed {
             return Ok(());
         }
         let (mut gained, mut missing) = differences(event, rules.inputs);

@@ -6,13 +6,11 @@ mod table_change;
 use std::collections::BTreeMap;
 
 use routineload_core::{
-    Fault,
+    Fault, Reason,
     config::{
         route_by::RouteBy,
-        rows::{
-            Deletes, Envelope, Format, Layout, MAX_MESSAGE_BYTES, RegisteredSchema, RowPlan,
-            Tombstones,
-        },
+        rows::{Deletes, Envelope, Format, Layout, MAX_MESSAGE_BYTES, RowPlan, Tombstones},
+        writer_schema::{Framing, RegisteredSchema, SchemaId},
     },
     ddl,
     topic::Record,
@@ -24,13 +22,16 @@ use self::{
     table_change::SchemaCheck,
 };
 use crate::{
-    changes::TombstoneDeleter,
+    changes::{TombstoneDeleter, is_document_id},
     checks::{Checks, Observation, Purpose, StreamSample},
     error::{EncodeError, Prerequisite},
     json,
     mapping::{self, RowCheck},
     prefix,
-    readers::{AvroDecoder, CsvReader, JsonReader},
+    readers::{
+        CsvReader, Decoder, JsonReader, MessageType, Schema,
+        framing::{self, Part},
+    },
     rows::MessageRows,
     text::validate_utf8,
     writer::RowWriter,
@@ -42,8 +43,10 @@ use crate::{
 pub struct Encoder {
     layout: Layout,
     has_new_layout: bool,
-    /// Set if the format is Avro.
-    avro: Option<AvroState>,
+    /// Set if the format is Avro or Protobuf.
+    binary: Option<Box<BinaryState>>,
+    /// Set if the format is JSON, and messages start with a schema id.
+    json_framing: Option<Framing>,
     /// Whether the job reads the key of ordinary messages, and not only the key of tombstones.
     reads_key: bool,
     /// Whether each value starts with its table's name, which is no part of the row.
@@ -57,24 +60,35 @@ pub struct Encoder {
     schema_check: Option<Box<SchemaCheck>>,
 }
 
-/// The decoder and buffers of an Avro job. Avro is decoded to JSON, and then read like any JSON message.
-#[derive(Default)]
-struct AvroState {
-    decoder: AvroDecoder,
+/// The decoder and buffers of an Avro or Protobuf job. A message is decoded to JSON, and then read like any other.
+struct BinaryState {
+    decoder: Decoder,
     /// The current message's key, as JSON.
     key: Vec<u8>,
     /// The same key as plain text: a string loses its quotes and escapes.
     key_text: Vec<u8>,
     /// The current message's value, as JSON.
     value: Vec<u8>,
-    /// For each schema id, whether its decoded records can be sent unchanged, which saves scanning them as JSON.
-    is_verbatim: BTreeMap<u32, bool>,
+    /// The type of the current message's value.
+    kind: MessageType,
+    /// For each type, whether its decoded messages can be sent unchanged, which saves scanning them as JSON.
+    is_verbatim: BTreeMap<MessageType, bool>,
 }
 
 impl Encoder {
     /// Builds an encoder, or returns a fault if the plan does not match the table. `table` is `None` if the
     /// credentials may not read the table's schema.
     pub fn new(plan: &RowPlan, table: Option<&TableSchema>) -> Result<Self, Fault> {
+        if plan.envelope == Some(Envelope::Ogg) && plan.fields.is_empty() && table.is_none() {
+            return Err(Fault::new(
+                Reason::WarehouseAccessDenied,
+                "to tell when a GoldenGate update leaves out a column, the job needs SELECT on the table to read its schema",
+            ));
+        }
+        Self::build(plan, table)
+    }
+
+    fn build(plan: &RowPlan, table: Option<&TableSchema>) -> Result<Self, Fault> {
         if table.is_some_and(|table| ddl::lacks_metadata_columns(plan, table)) {
             return Self::awaiting_table(plan, table);
         }
@@ -97,7 +111,7 @@ impl Encoder {
                     CsvReader::new(format, fields.as_deref(), width, layout.wire).into(),
                 )
             }
-            Format::Json | Format::Avro { .. } => {
+            Format::Json | Format::Avro(_) | Format::Protobuf(_) | Format::Fixed(_) => {
                 FormatReader::Json(JsonReader::new(plan, table).into())
             }
         };
@@ -113,23 +127,37 @@ impl Encoder {
         };
         let checks = Checks::new(plan, table, &csv_fields)?;
         let select = &checks.select;
+        let is_keyed_by_document_id =
+            mapping::key_fields(plan, table).is_some_and(|key| is_document_id(&key));
+        let decoder = Decoder::new(plan)?;
+        let mut row_check = RowCheck::new(plan, table, &layout)?;
+        let fixed = decoder
+            .as_ref()
+            .and_then(|d| d.schema(MessageType::default()));
+        prepare_row_check(&mut row_check, fixed);
         Ok(Self {
-            avro: matches!(plan.format, Format::Avro { .. }).then(|| AvroState {
-                decoder: AvroDecoder::new(plan),
-                ..AvroState::default()
+            json_framing: plan.framing.filter(|_| decoder.is_none()),
+            binary: decoder.map(|decoder| {
+                Box::new(BinaryState {
+                    decoder,
+                    key: Vec::new(),
+                    key_text: Vec::new(),
+                    value: Vec::new(),
+                    kind: MessageType::default(),
+                    is_verbatim: BTreeMap::new(),
+                })
             }),
-            row_check: RowCheck::new(plan, table, &layout)?,
+            row_check,
             reads_key: plan.metadata.key.is_some()
                 || select.reads_key()
-                || plan.envelope == Some(Envelope::Debezium) && !select.row.is_empty(),
+                || plan.reads_debezium() && (!select.row.is_empty() || is_keyed_by_document_id),
             has_prefix: plan.routed_by == Some(RouteBy::Prefix),
             table: table.cloned(),
             checks,
             builder: RowBuilder {
                 reader,
                 on_tombstone,
-                pairs_tombstones: plan.envelope == Some(Envelope::Debezium)
-                    && plan.deletes != Deletes::Ignore,
+                pairs_tombstones: plan.reads_debezium() && plan.deletes != Deletes::Ignore,
                 writer: RowWriter::new(plan, table, &layout),
             },
             layout,
@@ -159,8 +187,8 @@ impl Encoder {
     /// Starts a batch. `label` is the value of the batch metadata column.
     pub fn begin(&mut self, label: &str) {
         self.builder.writer.set_label(label);
-        if let Some(avro) = &mut self.avro {
-            avro.decoder.evict_unusable();
+        if let Some(binary) = &mut self.binary {
+            binary.decoder.evict_unusable();
         }
         self.checks.begin_batch();
         self.reset_key_caches();
@@ -173,8 +201,8 @@ impl Encoder {
         if let FormatReader::Json(reader) = &mut self.builder.reader {
             reader.reset_key_caches();
         }
-        if let Some(avro) = &mut self.avro {
-            avro.is_verbatim.clear();
+        if let Some(binary) = &mut self.binary {
+            binary.is_verbatim.clear();
         }
     }
 
@@ -203,15 +231,11 @@ impl Encoder {
         self.checks.has_unselected
     }
 
-    /// Caches an Avro schema from the registry. Does nothing in other formats.
-    pub fn add_schema(&mut self, id: u32, schema: RegisteredSchema) {
-        if let Some(avro) = &mut self.avro {
-            self.row_check.add_schema(&schema);
-            if let Some(check) = &mut self.schema_check {
-                check.reader.add_avro_schema(id, &schema);
-            }
-            avro.decoder.add(id, schema);
-            avro.is_verbatim.clear();
+    /// Caches a schema from the registry. Does nothing if the format has no registry.
+    pub fn add_schema(&mut self, id: impl Into<SchemaId>, schema: RegisteredSchema) {
+        if let Some(binary) = &mut self.binary {
+            prepare_row_check(&mut self.row_check, binary.decoder.add(id.into(), schema));
+            binary.is_verbatim.clear();
         }
     }
 
@@ -222,6 +246,7 @@ impl Encoder {
         self.checks.observations.clear();
         self.checks.has_unselected = false;
         self.checks.needs_row_check = false;
+        self.checks.is_schemaless = false;
         let without_prefix;
         let record = match record.value {
             Some(value @ [_, ..]) if self.has_prefix => {
@@ -231,6 +256,10 @@ impl Encoder {
             }
             _ => record,
         };
+        let unframed = self
+            .json_framing
+            .map(|framing| framing::strip_from_json(framing, record));
+        let record = unframed.as_ref().unwrap_or(record);
         let mut result = self.write(record, out);
         if self.schema_check.is_some() {
             result = self.check_schema(record, result);
@@ -240,7 +269,7 @@ impl Encoder {
         }
         result.map_err(|error| {
             out.truncate(start);
-            self.on_error(error)
+            self.on_error(record, error)
         })
     }
 
@@ -264,9 +293,15 @@ impl Encoder {
 
     /// Finishes a failed message, and returns the error that the caller should see.
     #[cold]
-    fn on_error(&mut self, error: EncodeError) -> EncodeError {
-        if !matches!(error, EncodeError::BadRow(_)) {
+    fn on_error(&mut self, record: &Record<'_>, mut error: EncodeError) -> EncodeError {
+        let EncodeError::BadRow(why) = &mut error else {
             return error;
+        };
+        if self.binary.is_none()
+            && matches!(self.builder.reader, FormatReader::Json(_))
+            && let Some(cause) = framing::explain_unexpected(record)
+        {
+            *why = cause;
         }
         // The keys of a bad row are not reported as unknown fields.
         let observations = &mut self.checks.observations;
@@ -283,7 +318,7 @@ impl Encoder {
         }
     }
 
-    /// The first pass: selects by header and key, decodes Avro, and writes the rows by the fastest path that applies.
+    /// The first pass: selects by header and key, decodes a binary format, and writes the rows by the fastest path that applies.
     #[inline]
     fn write(&mut self, record: &Record<'_>, out: &mut Vec<u8>) -> Result<u32, EncodeError> {
         let checks = &mut self.checks;
@@ -292,26 +327,41 @@ impl Encoder {
             return Ok(0);
         }
         let reads_key = match (record.value, &self.builder.on_tombstone) {
-            (Some([]), _) => return Ok(0),
+            (Some([]), _)
+                if !self
+                    .binary
+                    .as_ref()
+                    .is_some_and(|b| b.decoder.reads_empty_value(record)) =>
+            {
+                return Ok(0);
+            }
             (None, OnTombstone::Ignore) => checks.select.reads_key(),
             (value, _) => value.is_none() || self.reads_key,
         };
         let mut decoded_record = *record;
         let mut key = record.key;
-        let mut avro_parts = None;
-        if let Some(avro) = &mut self.avro {
-            // A key is either Avro, which starts with a zero byte, or plain text, which never does.
-            if let Some(framed @ [0, ..]) = key.filter(|_| reads_key) {
-                avro.decoder.decode(framed, &mut avro.key)?;
-                avro.key_text.clear();
-                match json::string_body(&avro.key) {
-                    Some(body) => json::unescape(body, &mut avro.key_text),
-                    None => avro.key_text.extend_from_slice(&avro.key),
+        let mut value_decoder = None;
+        if let Some(BinaryState {
+            decoder,
+            key: key_json,
+            key_text,
+            value,
+            kind,
+            is_verbatim,
+        }) = self.binary.as_deref_mut()
+        {
+            if reads_key && decoder.has_framed_key(record) {
+                checks.needs_row_check |=
+                    decoder.decode(record, Part::Key, key_json)?.needs_row_check;
+                key_text.clear();
+                match json::string_body(key_json) {
+                    Some(body) => json::unescape(body, key_text),
+                    None => key_text.extend_from_slice(key_json),
                 }
-                key = Some(&avro.key[..]);
-                decoded_record.key = Some(&avro.key_text[..]);
+                key = Some(&key_json[..]);
+                decoded_record.key = Some(&key_text[..]);
             }
-            avro_parts = Some((&mut avro.decoder, &mut avro.value, &mut avro.is_verbatim));
+            value_decoder = Some((decoder, value, kind, is_verbatim));
         }
         if !checks.select.matches_key(decoded_record.key) {
             checks.has_unselected = true;
@@ -326,14 +376,15 @@ impl Encoder {
             record,
             key,
         };
-        match (record.value, avro_parts) {
+        match (record.value, value_decoder) {
             (None, _) => builder.write_tombstone(&decoded_record, rows)?,
-            (Some(value), Some((decoder, object, is_verbatim))) => {
-                let id = decoder.decode(value, object)?;
-                rows.checks.needs_row_check |= std::mem::take(&mut decoder.needs_row_check);
-                if let Some(id) = id
+            (Some(_), Some((decoder, object, kind, is_verbatim))) => {
+                let found = decoder.decode(record, Part::Value, object)?;
+                *kind = found.kind;
+                rows.checks.needs_row_check |= found.needs_row_check;
+                if found.has_usual_keys
                     && *is_verbatim
-                        .entry(id)
+                        .entry(found.kind)
                         .or_insert_with(|| builder.can_copy(object, rows))
                 {
                     builder.copy(&decoded_record, &object[1..object.len() - 1], rows)?;
@@ -354,5 +405,14 @@ impl Encoder {
             }
         }
         Ok(rows.count)
+    }
+}
+
+/// Turns on the checks that a schema's messages need. The first pass may copy them without looking at their values.
+fn prepare_row_check(row_check: &mut RowCheck, schema: Option<&Schema>) {
+    match schema {
+        Some(Schema::Avro(schema)) => row_check.add_avro_schema(&schema.texts),
+        Some(Schema::Protobuf(schema)) => row_check.add_boolean_fields(schema.boolean_fields()),
+        Some(Schema::Json) | None => {}
     }
 }

@@ -20,7 +20,7 @@ pub struct RowBuilder {
     pub writer: RowWriter,
 }
 
-/// The reader for the job's format. Decoded Avro uses the JSON reader.
+/// The reader for the job's format. Decoded Avro and Protobuf use the JSON reader.
 pub enum FormatReader {
     Csv(Box<CsvReader>),
     Json(Box<JsonReader>),

@@ -67,7 +67,8 @@ impl Encoder {
             load: LoadOptions::default(),
             ..plan.clone()
         };
-        let mut encoder = Self::new(&finds_rows, table)?;
+        let mut encoder = Self::build(&finds_rows, table)?;
+        encoder.checks.finds_rows_only = true;
         encoder.builder.pairs_tombstones &= table.is_some();
         Ok(encoder)
     }
@@ -94,14 +95,26 @@ impl Encoder {
         else {
             return written;
         };
-        let key = match (&self.avro, record.key) {
-            (Some(avro), Some([0, ..])) if self.reads_key => Some(&avro.key[..]),
-            (_, key) => key,
+        let binary = self.binary.as_deref();
+        let key = match binary {
+            Some(binary) if self.reads_key && binary.decoder.has_framed_key(record) => {
+                Some(&binary.key[..])
+            }
+            _ => record.key,
         };
+        let decoded = binary.filter(|_| record.value.is_some());
+        let decoded =
+            decoded.and_then(|binary| Some((binary.kind, binary.decoder.schema(binary.kind)?)));
         // A message may hold several documents, each with a schema of its own.
         let mut rest = record.value.unwrap_or_default();
         loop {
-            let source = match check.reader.read(&mut rest, key) {
+            let found = if self.checks.is_schemaless {
+                rest = &[];
+                Found::NoSchema
+            } else {
+                check.reader.read(&mut rest, decoded, key)
+            };
+            let source = match found {
                 Found::Passed if rest.is_empty() => return written,
                 Found::Passed => continue,
                 Found::Unreadable(why) => return Err(needs_person(&why)),

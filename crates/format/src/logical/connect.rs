@@ -3,13 +3,20 @@
 
 use std::ops::Range;
 
-use routineload_core::config::{
-    rows::{Format, RowPlan},
-    values::LogicalTypes,
+use routineload_core::{
+    config::{
+        rows::{Format, RowPlan},
+        values::LogicalTypes,
+    },
+    warehouse::TableSchema,
 };
 use serde_json::Value;
 
-use super::{Logical, TypeResolver, convert::Converter};
+use super::{
+    Logical, TypeResolver,
+    convert::Converter,
+    typed_values::{TypedValue, typed_values},
+};
 use crate::{
     error::{EncodeError, bad_row},
     json::{Items, NameIndex, NameMatch, PathExtractor, PathId},
@@ -26,6 +33,8 @@ pub struct ConnectEnvelope {
     schema: PathId,
     payload: PathId,
     resolver: TypeResolver,
+    /// If set, only these values are converted.
+    only: Option<Vec<TypedValue>>,
     /// The schema text that `conversion` was built from. A topic's schema seldom changes, so one cached schema is
     /// enough.
     last_schema: Vec<u8>,
@@ -53,6 +62,7 @@ impl ConnectEnvelope {
             payload: envelope.add_key("payload", false),
             envelope,
             resolver: TypeResolver::new(plan),
+            only: None,
             last_schema: Vec::new(),
             conversion: None,
             converter: Converter::new(plan.values.on_out_of_range),
@@ -60,12 +70,19 @@ impl ConnectEnvelope {
         }
     }
 
-    /// The converter for a JSON job without `format.envelope`. Such a job converts values only on request, because its
-    /// expressions may be written for the raw numbers.
-    pub fn for_plain_rows(plan: &RowPlan) -> Option<Self> {
-        let is_requested = plan.values.logical_types == Some(LogicalTypes::Convert);
-        (is_requested && plan.format == Format::Json && plan.envelope.is_none())
-            .then(|| Self::new(plan))
+    /// The converter for a JSON job without `format.envelope`. Such a job converts all values only on request, because
+    /// its columns and expressions may be made for the raw numbers.
+    pub fn for_plain_rows(plan: &RowPlan, table: Option<&TableSchema>) -> Option<Self> {
+        let only = match plan.values.logical_types {
+            _ if plan.format != Format::Json || plan.envelope.is_some() => return None,
+            Some(LogicalTypes::Ignore) => return None,
+            Some(LogicalTypes::Convert) => None,
+            None => Some(Some(typed_values(plan, table?)).filter(|values| !values.is_empty())?),
+        };
+        Some(Self {
+            only,
+            ..Self::new(plan)
+        })
     }
 
     /// Returns the payload with its values converted, or the document itself if it has no envelope.
@@ -96,7 +113,15 @@ impl ConnectEnvelope {
             let Some(Ok(tree)) = tree else {
                 return bad_row("the envelope's schema is unreadable, or larger than 1 MiB");
             };
-            self.conversion = Conversion::of(&tree, self.resolver);
+            self.conversion = match &self.only {
+                None => Conversion::of(&tree, self.resolver),
+                Some(values) => Conversion::of_typed(
+                    &tree,
+                    self.resolver,
+                    &values.iter().collect::<Vec<_>>(),
+                    0,
+                ),
+            };
             schema.clone_into(&mut self.last_schema);
         }
         let start = document.len() - payload.rest.len();
@@ -152,11 +177,35 @@ impl Conversion {
             let parts = ["keys", "values"].map(|part| Self::of(&schema[part], resolver));
             return Some(Self::Map(parts.into()));
         }
+        Self::of_struct(schema, |_, field| Self::of(field, resolver))
+    }
+
+    /// Like [`Self::of`], for only the `values`, whose first `depth` keys have led to `schema`.
+    fn of_typed(
+        schema: &Value,
+        resolver: TypeResolver,
+        values: &[&TypedValue],
+        depth: usize,
+    ) -> Option<Self> {
+        Self::of_struct(schema, |name, field| {
+            let mut inside = values.to_vec();
+            inside.retain(|value| value.has_key(depth, name));
+            match inside[..] {
+                [] => None,
+                [value] if value.keys.len() == depth + 1 => Self::of(field, resolver).filter(
+                    |found| matches!(found, Self::Logical(logical) if value.needs(logical)),
+                ),
+                _ => Self::of_typed(field, resolver, &inside, depth + 1),
+            }
+        })
+    }
+
+    fn of_struct(schema: &Value, of_field: impl Fn(&str, &Value) -> Option<Self>) -> Option<Self> {
         let mut names = NameIndex::default();
         let mut conversions = Vec::new();
         for field in schema["fields"].as_array()? {
             if let Some(name) = field["field"].as_str()
-                && let Some(conversion) = Self::of(field, resolver)
+                && let Some(conversion) = of_field(name, field)
                 && names.add(name, false) == conversions.len()
             {
                 conversions.push(conversion);

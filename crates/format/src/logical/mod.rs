@@ -9,9 +9,10 @@ mod convert;
 mod overflow;
 pub mod placeholder;
 mod text;
+mod typed_values;
 pub mod unconverted;
 
-use routineload_core::config::rows::{Envelope, RowPlan};
+use routineload_core::config::rows::RowPlan;
 
 pub use self::{
     connect::ConnectEnvelope,
@@ -57,7 +58,7 @@ pub struct TypeResolver {
 impl TypeResolver {
     pub fn new(plan: &RowPlan) -> Self {
         Self {
-            is_debezium: plan.envelope == Some(Envelope::Debezium),
+            is_debezium: plan.reads_debezium(),
             is_ignored: plan.values.ignores_logical_types(),
         }
     }

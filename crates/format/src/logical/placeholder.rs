@@ -72,6 +72,26 @@ impl Placeholder {
         self.strings.iter().any(|spelling| spelling == text)
     }
 
+    /// Whether the valid JSON `value` as a whole is the placeholder.
+    pub fn is(&self, value: &[u8]) -> bool {
+        let is_string =
+            |value: &[u8]| json::string_body(value).is_some_and(|text| self.is_text(text));
+        let mut items = Items::new(value);
+        match value {
+            _ if value.len() < TEXT.len() => false,
+            // An hstore as a map.
+            [b'{', ..] => {
+                matches!(items.next_member(), Ok(Some((key, _))) if key.raw == TEXT.as_bytes())
+            }
+            [b'[', ..] => {
+                self.arrays.iter().any(|array| has_elements(value, array))
+                    || matches!(items.next_element(), Ok(Some(first)) if is_string(&value[first.clone()]))
+                        && matches!(items.next_element(), Ok(None))
+            }
+            _ => is_string(value),
+        }
+    }
+
     /// Whether the valid JSON `value` is the placeholder, or holds it at any depth.
     pub fn is_in(&self, value: &[u8]) -> bool {
         let mut items = Items::new(value);

@@ -152,7 +152,8 @@ impl Mapper {
         self.write(after, Change::Upsert, writer, rows)
     }
 
-    fn keeps_key(&mut self, images: [Row<'_>; 2]) -> Result<bool, EncodeError> {
+    /// Whether an update's two images are known to have the same key.
+    pub fn keeps_key(&mut self, images: [Row<'_>; 2]) -> Result<bool, EncodeError> {
         let Some(key) = &mut self.key else {
             return Ok(false);
         };

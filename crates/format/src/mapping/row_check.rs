@@ -11,8 +11,9 @@ use routineload_core::{
     config::{
         expression::Expression,
         path::{JsonPath, Step},
-        rows::{Dialect, Envelope, Format, Layout, RegisteredSchema, RowPlan, Wire},
+        rows::{Dialect, Format, Layout, RowPlan, Wire},
         values::{LogicalTypes, OnOutOfRange},
+        writer_schema::Language,
     },
     warehouse::{Column, TableSchema, same_name},
 };
@@ -99,6 +100,8 @@ enum RawEncodings {
     WithoutSchema,
     /// Messages that have a schema, in a job that has not asked for conversion.
     WithSchema,
+    /// Debezium events in Protobuf, whose schema does not keep the names of Debezium's types.
+    Protobuf,
 }
 
 /// Tracks StarRocks's AUTO_INCREMENT column. One load must supply its value in every row, or in none.
@@ -152,12 +155,14 @@ impl RowCheck {
         });
         let auto_increment = auto_increment.transpose()?;
 
-        let is_debezium = plan.envelope == Some(Envelope::Debezium);
+        let is_debezium = plan.reads_debezium();
         let reads_payload = reads_connect_payload(plan);
         let raw_encodings = match plan.values.logical_types {
-            _ if plan.format != Format::Json || plan.values.ignores_logical_types() => {
-                RawEncodings::None
+            _ if plan.values.ignores_logical_types() => RawEncodings::None,
+            _ if is_debezium && plan.format.language() == Some(Language::Protobuf) => {
+                RawEncodings::Protobuf
             }
+            _ if plan.format != Format::Json => RawEncodings::None,
             _ if is_debezium => RawEncodings::WithoutSchema,
             None if reads_payload => RawEncodings::WithSchema,
             _ => RawEncodings::None,
@@ -196,15 +201,17 @@ impl RowCheck {
         })
     }
 
+    /// Turns on the check that fields of these names need if they hold booleans.
+    pub fn add_boolean_fields<'a>(&mut self, mut names: impl Iterator<Item = &'a str>) {
+        self.reads_all |=
+            self.rules.rewriter.booleans_as_numbers && names.any(|name| self.rules.is_number(name));
+    }
+
     /// Turns on the checks that the records of a new Avro schema need.
-    pub fn add_schema(&mut self, schema: &RegisteredSchema) {
-        let RegisteredSchema::Avro(texts) = schema else {
-            return;
-        };
+    pub fn add_avro_schema(&mut self, texts: &[String]) {
         if placeholder::may_be_in_avro(texts) {
             self.rules.placeholder.get_or_insert_with(Placeholder::new);
         }
-        // The first pass may copy decoded records without looking at their values, so the schema has to decide.
         let mut trees = texts.iter().filter_map(|t| serde_json::from_str(t).ok());
         self.reads_all |= self.rules.rewriter.booleans_as_numbers
             && trees.any(|tree| self.rules.has_boolean_for_number(&tree));
@@ -332,18 +339,20 @@ impl OutputField {
 }
 
 impl ValueRules {
+    fn is_number(&self, name: &str) -> bool {
+        let mut fields = self.fields.iter();
+        fields.any(|field| field.kind.is_number() && same_name(&field.name, name))
+    }
+
     /// Whether an Avro schema has a field that may hold a boolean, and is named like a number column.
     fn has_boolean_for_number(&self, schema: &Value) -> bool {
-        let is_number = |name: &str| {
-            self.fields
-                .iter()
-                .any(|t| t.kind.is_number() && same_name(&t.name, name))
-        };
         let mut fields = schema["fields"].as_array().into_iter().flatten();
         schema["type"].is_object() && self.has_boolean_for_number(&schema["type"])
             || fields.any(|field| {
                 field["type"].to_string().contains("\"boolean\"")
-                    && field["name"].as_str().is_some_and(is_number)
+                    && field["name"]
+                        .as_str()
+                        .is_some_and(|name| self.is_number(name))
             })
     }
 
@@ -450,6 +459,9 @@ impl ValueRules {
                     "the event has no schema, so set value.converter.schemas.enable=true or decimal.handling.mode=string on the connector"
                 }
             }
+            RawEncodings::Protobuf if kind.is_time() => {
+                "Protobuf does not say which, so set time.precision.mode=connect on the connector, or convert it with an expression"
+            }
             _ => return Ok(()),
         };
         bad_row(format_args!(
@@ -489,7 +501,8 @@ impl ValueRules {
 fn placeholder_error<T>(name: &str) -> Result<T, EncodeError> {
     bad_row(format_args!(
         "the event leaves out the value of {name}, which did not change, and holds Debezium's placeholder instead; \
-         set REPLICA IDENTITY FULL on the source table"
+         set REPLICA IDENTITY FULL on the source table. With format.envelope and load.partialUpdate: Flexible, \
+         an update that keeps its key keeps the stored value too"
     ))
 }
 

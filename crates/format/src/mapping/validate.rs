@@ -6,7 +6,7 @@ use routineload_core::{
     Fault, Reason,
     config::{
         expression::Expression,
-        rows::{Envelope, Format, Metadata, RowPlan, Tombstones},
+        rows::{Format, Metadata, RowPlan, Tombstones},
     },
     warehouse::{Column, KeyModel, TableSchema, same_name},
 };
@@ -162,9 +162,7 @@ pub fn why_tombstones_lose(sequence_column: &str) -> String {
 /// so only a tombstone without its event is an error.
 pub fn check_sequence(plan: &RowPlan, table: &TableSchema) -> Result<(), Fault> {
     match sequence_that_tombstones_lack(plan, table) {
-        Some(name) if plan.envelope != Some(Envelope::Debezium) => {
-            mismatch(why_tombstones_lose(name))
-        }
+        Some(name) if !plan.reads_debezium() => mismatch(why_tombstones_lose(name)),
         _ => Ok(()),
     }
 }

@@ -4,7 +4,7 @@ use jiff::{Timestamp, tz::TimeZone};
 use routineload_core::{
     Fault, Reason,
     config::{
-        rows::{Dialect, Envelope, RowPlan},
+        rows::{Dialect, RowPlan},
         values::OnOutOfRange,
     },
     warehouse::Column,
@@ -135,7 +135,7 @@ pub struct ValueRewriter {
 impl ValueRewriter {
     pub fn new(plan: &RowPlan, has_time_column: bool) -> Result<Self, Fault> {
         let is_starrocks = plan.dialect == Dialect::StarRocks;
-        let is_debezium = plan.envelope == Some(Envelope::Debezium);
+        let is_debezium = plan.reads_debezium();
         let zone = (is_starrocks && is_debezium && has_time_column).then(|| {
             plan.load
                 .time_zone

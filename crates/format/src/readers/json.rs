@@ -9,7 +9,7 @@ use routineload_core::{
 };
 
 use crate::{
-    changes::{CanalReader, DebeziumReader},
+    changes::{BinlogReader, DebeziumReader, FlattenedReader, OggReader},
     checks::Checks,
     error::{EncodeError, bad_row},
     json::{self, Items, PathExtractor, PathId},
@@ -39,7 +39,9 @@ enum RowSource {
     /// The rows are at the paths in `format.roots`.
     Roots(Roots),
     Debezium(Box<DebeziumReader>),
-    Canal(CanalReader),
+    Flattened(Box<FlattenedReader>),
+    Binlog(Box<BinlogReader>),
+    Ogg(Box<OggReader>),
 }
 
 /// The paths in `format.roots`.
@@ -54,7 +56,13 @@ impl JsonReader {
     pub fn new(plan: &RowPlan, table: Option<&TableSchema>) -> Self {
         let source = match plan.envelope {
             Some(Envelope::Debezium) => RowSource::Debezium(DebeziumReader::new(plan).into()),
-            Some(Envelope::Canal) => RowSource::Canal(CanalReader::new()),
+            Some(Envelope::DebeziumFlattened) => {
+                RowSource::Flattened(FlattenedReader::new(plan).into())
+            }
+            Some(envelope @ (Envelope::Canal | Envelope::Maxwell)) => {
+                RowSource::Binlog(BinlogReader::new(envelope).into())
+            }
+            Some(Envelope::Ogg) => RowSource::Ogg(OggReader::new(plan).into()),
             None if plan.roots.is_empty() => RowSource::Whole,
             None => {
                 let mut extractor = PathExtractor::default();
@@ -72,7 +80,7 @@ impl JsonReader {
             }
         };
         Self {
-            connect: ConnectEnvelope::for_plain_rows(plan).map(Box::new),
+            connect: ConnectEnvelope::for_plain_rows(plan, table).map(Box::new),
             source,
             outer_array: plan.outer_array,
             mapper: Mapper::new(plan, table),
@@ -152,7 +160,9 @@ impl JsonReader {
         let outer_array = self.outer_array;
         match &mut self.source {
             RowSource::Debezium(debezium) => return debezium.write(message, mapper, writer, rows),
-            RowSource::Canal(canal) => canal.write(message, mapper, writer, rows)?,
+            RowSource::Flattened(reader) => return reader.write(message, mapper, writer, rows),
+            RowSource::Binlog(reader) => reader.write(message, mapper, writer, rows)?,
+            RowSource::Ogg(reader) => reader.write(message, mapper, writer, rows)?,
             RowSource::Whole if rows.selects_message(message)? => {
                 mapper.read_message(message)?;
                 let row = Row {

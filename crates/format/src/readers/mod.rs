@@ -1,11 +1,16 @@
-//! The reader for each message format. Avro is decoded to JSON, and then goes through the JSON reader.
+//! The reader for each message format. Avro and Protobuf are decoded to JSON, and then go through the JSON reader.
 
 mod avro;
+mod binary;
 mod csv;
+mod decoder;
+pub mod framing;
 mod json;
+pub mod protobuf;
 
 pub use self::{
-    avro::{AvroDecoder, logical_type as avro_logical_type},
+    avro::logical_type as avro_logical_type,
     csv::CsvReader,
+    decoder::{Decoder, MessageType, Schema, check_fixed_schema},
     json::JsonReader,
 };

@@ -9,7 +9,8 @@ use routineload_core::{
     checkpoint::stored_routes::EarlierRoutes,
     config::{
         routing::{MAX_ROUTED_VALUE_BYTES, Routed, Routing},
-        rows::{RegisteredSchema, RowPlan},
+        rows::RowPlan,
+        writer_schema::{RegisteredSchema, SchemaId},
     },
     topic::Record,
 };
@@ -57,16 +58,16 @@ pub enum Unrouted {
     UnusableSchema(String),
 }
 
-/// Fetch the Avro schema with this id, pass it to [`Router::add_schema`], and retry.
+/// Fetch the schema with this id, pass it to [`Router::add_schema`], and retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct NeedsSchema(pub u32);
+pub struct NeedsSchema(pub SchemaId);
 
 impl Router {
     /// `plan` is the job's own, without any route's overrides.
     pub fn new(routing: Arc<Routing>, plan: &RowPlan) -> Result<Self, Fault> {
         let no_value = || Fault::new(Reason::InvalidSpec, "the job routes by topic");
         Ok(Self {
-            finder: ValueFinder::new(routing.by.as_ref().ok_or_else(no_value)?, plan),
+            finder: ValueFinder::new(routing.by.as_ref().ok_or_else(no_value)?, plan)?,
             routing,
             cache: HashMap::default(),
             cached_bytes: 0,
@@ -83,14 +84,17 @@ impl Router {
 
     /// Starts a batch. Schemas that were unusable are fetched again.
     pub fn begin(&mut self) {
-        if let Some(avro) = &mut self.finder.avro {
-            avro.evict_unusable();
+        if let Some(decoder) = &mut self.finder.decoder {
+            decoder.evict_unusable();
         }
         self.row_finder.begin("");
     }
 
-    pub fn add_schema(&mut self, id: u32, schema: RegisteredSchema) {
-        self.finder.add_schema(id, schema.clone());
+    pub fn add_schema(&mut self, id: impl Into<SchemaId>, schema: RegisteredSchema) {
+        let id = id.into();
+        if let Some(decoder) = &mut self.finder.decoder {
+            decoder.add(id, schema.clone());
+        }
         self.row_finder.add_schema(id, schema);
     }
 
@@ -156,8 +160,7 @@ impl Router {
             EncodeError::BadRow(why) => why,
             other => unreachable!("finding a value cannot fail with {other:?}"),
         };
-        let mut avro = self.finder.avro.iter().zip(self.finder.avro_data(record));
-        Ok(if avro.any(|(avro, data)| avro.has_unusable_schema(data)) {
+        Ok(if self.finder.has_unusable_schema(record) {
             Target::Unrouted(Unrouted::UnusableSchema(why).into())
         } else if earlier.covers(None, record.offset) {
             Target::Done

@@ -4,29 +4,37 @@
 //! depends on nothing but the message and the settings in `StoredRoutes::by`.
 
 use routineload_core::{
+    Fault,
     config::{
         path::Step,
         route_by::RouteBy,
-        rows::{Envelope, Format, RegisteredSchema, RowPlan},
+        rows::{Envelope, RowPlan},
+        writer_schema::Framing,
     },
     topic::Record,
 };
 
 use crate::{
+    checks::ADDED_FIELDS,
     error::{EncodeError, bad_row},
     json::{self, PathExtractor, PathId},
     limits::check_input_size,
     prefix,
-    readers::AvroDecoder,
+    readers::{
+        Decoder,
+        framing::{self, Part},
+    },
     text::trim,
 };
 
 /// Reads one part of each message, as `routing.by` says.
 pub struct ValueFinder {
     by: RouteBy,
-    /// Set if the format is Avro.
-    pub avro: Option<AvroDecoder>,
-    /// An Avro key or value, as JSON.
+    /// Set if the format is Avro or Protobuf.
+    pub decoder: Option<Decoder>,
+    /// Set if the format is JSON, and messages start with a schema id.
+    json_framing: Option<Framing>,
+    /// A binary key or value, as JSON.
     decoded: Vec<u8>,
     paths: Paths,
     text: Vec<u8>,
@@ -36,21 +44,27 @@ pub struct ValueFinder {
 #[derive(Default)]
 struct Paths {
     extractor: PathExtractor,
-    /// The parts of the value, which are joined with dots. Only the last must be there.
+    /// The parts of the value, which are joined with dots.
     parts: Vec<PathId>,
+    /// How many of the first parts only qualify the value. One of the others must be there.
+    qualifiers: usize,
     /// For Debezium: the paths of Kafka Connect's `schema` and `payload`, and of the parts in that payload.
     connect: Option<([PathId; 2], Vec<PathId>)>,
 }
 
 impl ValueFinder {
-    pub fn new(by: &RouteBy, plan: &RowPlan) -> Self {
+    pub fn new(by: &RouteBy, plan: &RowPlan) -> Result<Self, Fault> {
         let steps = |keys: &[&str]| keys.iter().map(|&key| Step::Key(key.into())).collect();
-        let is_debezium = plan.envelope == Some(Envelope::Debezium);
         let parts: Vec<Vec<Step>> = match by {
             RouteBy::Path(path) => vec![path.steps.clone()],
-            RouteBy::SourceTable if is_debezium => ["db", "schema", "table"]
-                .map(|key| steps(&["source", key]))
-                .into(),
+            RouteBy::SourceTable if plan.envelope == Some(Envelope::DebeziumFlattened) => {
+                ADDED_FIELDS[2..].iter().map(|key| steps(&[key])).collect()
+            }
+            RouteBy::SourceTable if plan.reads_debezium() => {
+                ["db", "schema", "collection", "table"]
+                    .map(|key| steps(&["source", key]))
+                    .into()
+            }
             RouteBy::SourceTable => ["database", "table"].map(|key| steps(&[key])).into(),
             RouteBy::Header(_) | RouteBy::Key | RouteBy::Prefix => Vec::new(),
         };
@@ -60,39 +74,42 @@ impl ValueFinder {
             whole.map(|path| paths.extractor.add_path(&path)).collect()
         };
         let at_top = add_under(&[], &parts);
-        let connect = is_debezium.then(|| {
+        let connect = plan.reads_debezium().then(|| {
             let envelope = ["schema", "payload"].map(|key| add_under(&[key], &[Vec::new()])[0]);
             (envelope, add_under(&["payload"], &parts))
         });
+        // A database and a schema, before a table or a MongoDB collection.
+        paths.qualifiers = parts.len().saturating_sub(1).min(2);
         (paths.parts, paths.connect) = (at_top, connect);
-        Self {
+        let decoder = Decoder::for_routing(plan)?;
+        Ok(Self {
             by: by.clone(),
-            avro: matches!(plan.format, Format::Avro { .. }).then(AvroDecoder::default),
+            json_framing: plan.framing.filter(|_| decoder.is_none()),
+            decoder,
             decoded: Vec::new(),
             paths,
             text: Vec::new(),
-        }
+        })
     }
 
-    pub fn add_schema(&mut self, id: u32, schema: RegisteredSchema) {
-        if let Some(avro) = &mut self.avro {
-            avro.add(id, schema);
-        }
-    }
-
-    /// The Avro data that the value is in, if it is in any.
-    pub fn avro_data<'a>(&self, record: &Record<'a>) -> Option<&'a [u8]> {
-        match self.by {
-            _ if self.avro.is_none() => None,
-            RouteBy::Key => record.key,
-            RouteBy::Path(_) | RouteBy::SourceTable => record.value,
-            RouteBy::Header(_) | RouteBy::Prefix => None,
-        }
+    /// Whether the value is in a part of the message whose schema cannot be used.
+    pub fn has_unusable_schema(&self, record: &Record<'_>) -> bool {
+        let part = match self.by {
+            RouteBy::Key => Part::Key,
+            RouteBy::Path(_) | RouteBy::SourceTable => Part::Value,
+            RouteBy::Header(_) | RouteBy::Prefix => return false,
+        };
+        let decoder = self.decoder.as_ref();
+        decoder.is_some_and(|decoder| decoder.has_unusable_schema(record, part))
     }
 
     /// Returns the value. A message without one is a bad row.
     #[inline]
     pub fn find<'a>(&'a mut self, record: &Record<'a>) -> Result<&'a [u8], EncodeError> {
+        let unframed = self
+            .json_framing
+            .map(|framing| framing::strip_from_json(framing, record));
+        let record = unframed.as_ref().unwrap_or(record);
         match (&self.by, record.value) {
             (RouteBy::Header(wanted), _) => match record.last_header(wanted) {
                 Some(value) => Ok(value),
@@ -100,11 +117,10 @@ impl ValueFinder {
                     "the message has no header {wanted} to route it by"
                 )),
             },
-            (RouteBy::Key, _) => match (record.key, &mut self.avro) {
+            (RouteBy::Key, _) => match (record.key, &mut self.decoder) {
                 (None, _) => bad_row("the message has no key to route it by"),
-                // A key is either Avro, which starts with a zero byte, or plain text, which never does.
-                (Some(framed @ [0, ..]), Some(avro)) => {
-                    avro.decode(framed, &mut self.decoded)?;
+                (_, Some(decoder)) if decoder.has_framed_key(record) => {
+                    decoder.decode(record, Part::Key, &mut self.decoded)?;
                     self.text.clear();
                     append_text(&self.decoded, &mut self.text);
                     Ok(&self.text)
@@ -114,13 +130,18 @@ impl ValueFinder {
             (_, None) => bad_row("the message is a tombstone, which has no value to route it by"),
             (RouteBy::Prefix, Some(value)) => Ok(prefix::split(value)?.0),
             (by @ (RouteBy::Path(_) | RouteBy::SourceTable), Some(value)) => {
-                let text = match &mut self.avro {
-                    Some(avro) => avro
-                        .decode(value, &mut self.decoded)
+                let text = match &mut self.decoder {
+                    Some(decoder) => decoder
+                        .decode(record, Part::Value, &mut self.decoded)
                         .map(|_| &self.decoded[..])?,
                     None => check_input_size(value, "the value").map(|()| trim(value))?,
                 };
-                if self.paths.read(text, &mut self.text)? {
+                let found = self.paths.read(text, &mut self.text);
+                let explained = |error| match framing::explain_unexpected(record) {
+                    Some(cause) if self.decoder.is_none() => EncodeError::BadRow(cause),
+                    _ => error,
+                };
+                if found.map_err(explained)? {
                     return Ok(&self.text);
                 }
                 match by {
@@ -170,16 +191,16 @@ impl Paths {
             _ => &self.parts,
         };
         out.clear();
-        let mut has_last = false;
-        for part in parts.iter().map(get) {
+        let mut has_value = false;
+        for (index, part) in parts.iter().map(get).enumerate() {
             let part = part.filter(|&part| part != b"null" && part != b"\"\"");
-            has_last = part.is_some();
+            has_value |= part.is_some() && index >= self.qualifiers;
             if let Some(part) = part {
                 out.extend((!out.is_empty()).then_some(b'.'));
                 append_text(part, out);
             }
         }
-        Ok(has_last)
+        Ok(has_value)
     }
 }
 

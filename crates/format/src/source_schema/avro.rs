@@ -88,15 +88,17 @@ impl Avro {
     }
 }
 
-impl Language for Avro {
-    fn fields<'a>(&'a self, of: &'a Value) -> Option<Vec<(&'a str, &'a Value)>> {
+impl<'a> Language<'a> for &'a Avro {
+    type Type = &'a Value;
+
+    fn fields(&self, of: &'a Value) -> Option<Vec<(&'a str, &'a Value)>> {
         let fields = self.resolve(of)["fields"].as_array()?.iter();
         fields
             .map(|field| Some((field["name"].as_str()?, field)))
             .collect()
     }
 
-    fn items<'a>(&'a self, of: &'a Value) -> Option<&'a Value> {
+    fn items(&self, of: &'a Value) -> Option<&'a Value> {
         self.resolve(of).get("items")
     }
 

@@ -12,15 +12,17 @@ const TIME_TEXT: SqlType = SqlType::Varchar(48);
 /// The schemas of Kafka Connect's `JsonConverter`.
 pub struct Connect(pub TypeResolver);
 
-impl Language for Connect {
-    fn fields<'a>(&'a self, of: &'a Value) -> Option<Vec<(&'a str, &'a Value)>> {
+impl<'a> Language<'a> for Connect {
+    type Type = &'a Value;
+
+    fn fields(&self, of: &'a Value) -> Option<Vec<(&'a str, &'a Value)>> {
         let fields = of["fields"].as_array()?.iter();
         fields
             .map(|field| Some((field["field"].as_str()?, field)))
             .collect()
     }
 
-    fn items<'a>(&'a self, of: &'a Value) -> Option<&'a Value> {
+    fn items(&self, of: &'a Value) -> Option<&'a Value> {
         of.get("items")
     }
 

@@ -3,34 +3,33 @@
 //! | Module | Reads |
 //! |---|---|
 //! | [`connect`] | the schema in Kafka Connect's JSON envelope |
-//! | [`avro`] | a registry's Avro schema |
+//! | [`avro`], [`protobuf`] | the schema that the message was decoded with |
 //! | [`canal`] | `mysqlType` and `pkNames` in a Canal event |
 
 mod avro;
 mod canal;
 mod connect;
+mod protobuf;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use routineload_core::{
     config::{
         path::Step,
-        rows::{Envelope, Format, RegisteredSchema, RowPlan},
+        rows::{Envelope, RowPlan},
     },
     ddl::{SourceColumn, SourceSchema},
     warehouse::same_name,
 };
-use serde_json::Value;
 
 use crate::{
-    checks::name_of,
+    checks::{ADDED_FIELDS, name_of},
     json::{self, Items, PathExtractor, PathId},
     logical::{TypeResolver, connect::has_schema},
+    readers::{MessageType, Schema, protobuf::Kind as ProtobufKind},
     text::trim,
 };
 
-/// How many of the latest Avro schemas are kept. The decoder keeps fewer, and asks again for any other.
-const MAX_AVRO_SCHEMAS: usize = 512;
 /// A schema is parsed into a tree, which takes many times its size in memory.
 const MAX_SCHEMA_BYTES: usize = 1 << 20;
 
@@ -44,14 +43,16 @@ pub enum Found {
     Unreadable(String),
 }
 
-/// A schema language, in which each type is a JSON value.
-trait Language {
+/// A schema language.
+trait Language<'a> {
+    type Type: Copy;
+
     /// The fields of a record with their types, or `None` for any other type.
-    fn fields<'a>(&'a self, of: &'a Value) -> Option<Vec<(&'a str, &'a Value)>>;
+    fn fields(&self, of: Self::Type) -> Option<Vec<(&'a str, Self::Type)>>;
     /// The element type of an array, or `None` for any other type.
-    fn items<'a>(&'a self, of: &'a Value) -> Option<&'a Value>;
+    fn items(&self, of: Self::Type) -> Option<Self::Type>;
     /// The column for one of [`Self::fields`].
-    fn column(&self, name: &str, field: &Value) -> SourceColumn;
+    fn column(&self, name: &str, field: Self::Type) -> SourceColumn;
 }
 
 /// Finds the schema of each message, and remembers those that the table is known to hold.
@@ -59,6 +60,8 @@ pub struct SchemaReader {
     resolver: TypeResolver,
     /// The paths from a schema's root to its rows.
     roots: Vec<Vec<Step>>,
+    /// Whether rows have the fields that flattening adds, which get no columns.
+    is_flattened: bool,
     kind: Kind,
     /// The schema text of the last JSON document, and of the last one that passed.
     current: Vec<u8>,
@@ -72,33 +75,32 @@ enum Kind {
     Connect(PathExtractor, PathId),
     /// The paths of `mysqlType` and `pkNames`.
     Canal(PathExtractor, [PathId; 2]),
-    Avro {
-        by_id: VecDeque<(u32, Vec<String>)>,
-        current: u32,
-        passed: BTreeSet<u32>,
+    /// Avro or Protobuf.
+    Binary {
+        current: MessageType,
+        passed: BTreeSet<MessageType>,
     },
 }
 
 impl SchemaReader {
     pub fn new(plan: &RowPlan) -> Self {
-        let is_avro = matches!(plan.format, Format::Avro { .. });
         let mut roots: Vec<_> = plan.roots.iter().map(|root| root.steps.clone()).collect();
         let payload = Step::Key("payload".into());
         let is_in_payload =
             !roots.is_empty() && roots.iter().all(|steps| steps.first() == Some(&payload));
         let mut extractor = PathExtractor::default();
         let kind = match plan.envelope {
-            _ if is_avro => Kind::Avro {
-                by_id: VecDeque::new(),
-                current: 0,
+            _ if plan.format.language().is_some() => Kind::Binary {
+                current: MessageType::default(),
                 passed: BTreeSet::new(),
             },
             Some(Envelope::Canal) => {
                 let paths = ["mysqlType", "pkNames"].map(|key| extractor.add_key(key, false));
                 Kind::Canal(extractor, paths)
             }
+            Some(Envelope::Maxwell | Envelope::Ogg) => Kind::Plain,
             None if !is_in_payload => Kind::Plain,
-            Some(Envelope::Debezium) | None => {
+            Some(Envelope::Debezium | Envelope::DebeziumFlattened) | None => {
                 // The schema describes the payload.
                 for steps in &mut roots {
                     steps.remove(0);
@@ -107,49 +109,49 @@ impl SchemaReader {
                 Kind::Connect(extractor, schema)
             }
         };
-        if plan.envelope.is_some() {
-            roots = vec![vec![Step::Key("after".into())]];
-        } else if roots.is_empty() {
-            roots.push(Vec::new());
-        }
+        let under = |key: &str| vec![vec![Step::Key(key.into())]];
+        let roots = match plan.envelope {
+            Some(Envelope::Debezium | Envelope::Ogg) => under("after"),
+            Some(Envelope::Canal | Envelope::Maxwell) => under("data"),
+            Some(Envelope::DebeziumFlattened) | None if roots.is_empty() => vec![Vec::new()],
+            _ => roots,
+        };
         Self {
             resolver: TypeResolver::new(plan),
             roots,
+            is_flattened: plan.envelope == Some(Envelope::DebeziumFlattened),
             kind,
             current: Vec::new(),
             passed: Vec::new(),
         }
     }
 
-    pub fn add_avro_schema(&mut self, id: u32, schema: &RegisteredSchema) {
-        if let (Kind::Avro { by_id, .. }, RegisteredSchema::Avro(texts)) = (&mut self.kind, schema)
-        {
-            by_id.truncate(MAX_AVRO_SCHEMAS);
-            by_id.push_front((id, texts.clone()));
-        }
-    }
-
-    /// Reads the schema of the first document in `value`, and moves `value` past that document. `key` is
-    /// the message's key, as JSON if it was Avro.
-    pub fn read(&mut self, value: &mut &[u8], key: Option<&[u8]>) -> Found {
+    /// Reads the schema of the first document in `value`, and moves `value` past that document. `decoded` is the
+    /// type and the schema of a binary value. `key` is the message's key, as JSON if it was binary.
+    pub fn read(
+        &mut self,
+        value: &mut &[u8],
+        decoded: Option<(MessageType, &Schema)>,
+        key: Option<&[u8]>,
+    ) -> Found {
         let message = std::mem::take(value);
         let columns = match &mut self.kind {
             Kind::Plain => return Found::NoSchema,
-            Kind::Avro {
-                by_id,
-                current,
-                passed,
-            } => {
-                let &[0, a, b, c, d, ..] = message else {
+            Kind::Binary { current, passed } => {
+                let Some((kind, schema)) = decoded else {
                     return Found::NoSchema;
                 };
-                *current = u32::from_be_bytes([a, b, c, d]);
-                if passed.contains(current) {
-                    return Found::Passed;
+                *current = kind;
+                match schema {
+                    _ if passed.contains(current) => return Found::Passed,
+                    Schema::Avro(schema) => avro::Avro::parse(&schema.texts, self.resolver)
+                        .and_then(|avro| row_columns(&&avro, avro.root(), &self.roots)),
+                    Schema::Protobuf(schema) => {
+                        let root = (ProtobufKind::Message(kind.index), None);
+                        row_columns(&protobuf::Protobuf(schema), root, &self.roots)
+                    }
+                    Schema::Json => return Found::NoSchema,
                 }
-                let known = by_id.iter().find(|(id, _)| id == current);
-                let parsed = known.and_then(|(_, texts)| avro::Avro::parse(texts, self.resolver));
-                parsed.and_then(|avro| row_columns(&avro, avro.root(), &self.roots))
             }
             Kind::Connect(extractor, path) => {
                 let document = first_document(extractor, message, value);
@@ -181,10 +183,11 @@ impl SchemaReader {
             }
         };
         match columns {
-            Some(columns) => Found::Schema(SourceSchema {
-                columns,
-                key: key.map(key_names).unwrap_or_default(),
-            }),
+            Some(mut columns) => {
+                columns.retain(|column| !self.is_flattened || !ADDED_FIELDS.contains(&&*column.name));
+                let key = key.map(key_names).unwrap_or_default();
+                Found::Schema(SourceSchema { columns, key })
+            }
             None => Found::Unreadable(
                 "the message's schema has no record where its rows are, so their columns are not known".into(),
             ),
@@ -193,10 +196,7 @@ impl SchemaReader {
 
     /// Records that the table holds the schema that was read last.
     pub fn pass(&mut self) {
-        if let Kind::Avro {
-            current, passed, ..
-        } = &mut self.kind
-        {
+        if let Kind::Binary { current, passed } = &mut self.kind {
             passed.insert(*current);
         } else {
             self.passed.clone_from(&self.current);
@@ -220,9 +220,9 @@ fn first_document<'a>(
 }
 
 /// The columns of the records at `roots`. An array in a row's place stands for its elements.
-fn row_columns(
-    language: &impl Language,
-    schema: &Value,
+fn row_columns<'a, L: Language<'a>>(
+    language: &L,
+    schema: L::Type,
     roots: &[Vec<Step>],
 ) -> Option<Vec<SourceColumn>> {
     let mut columns: Vec<SourceColumn> = Vec::new();

@@ -6,11 +6,7 @@ use super::*;
 
 pub fn plan() -> RowPlan {
     RowPlan {
-        format: Format::Avro {
-            registry: "http://registry.invalid".parse().unwrap(),
-            credentials: None,
-            tls: Box::default(),
-        },
+        format: Format::Avro(Registry::at("http://registry.invalid".parse().unwrap())),
         ..RowPlan::default()
     }
 }
@@ -125,7 +121,7 @@ fn an_unknown_schema_is_asked_for_and_one_that_the_registry_lacks_is_asked_for_a
     let mut job = Job::new(plan(), None);
     let record = message([0, 0, 0, 1, 2, 0]);
     let asks = |job: &mut Job| {
-        invariants::encode(&mut job.0, &record) == Err(EncodeError::NeedsSchema(258))
+        invariants::encode(&mut job.0, &record) == Err(EncodeError::NeedsSchema(258.into()))
     };
     assert!(asks(&mut job));
     job.0

@@ -15,6 +15,7 @@ use routineload_core::{
         route_by::RouteBy,
         routing::{Route, Routing},
         rows::*,
+        writer_schema::{Framing, RegisteredSchema, Registry},
     },
     topic::OwnedRecord,
     warehouse::{Column, KeyModel, TableSchema},
@@ -72,11 +73,7 @@ const EVERY_AVRO_TYPE: &str = r#"{"type": "record", "name": "R", "fields": [
         {"type": "long", "logicalType": "timestamp-nanos"}]}]}"#;
 
 fn avro() -> Format {
-    Format::Avro {
-        registry: "http://registry.invalid".parse().unwrap(),
-        credentials: None,
-        tls: Box::default(),
-    }
+    Format::Avro(Registry::at("http://registry.invalid".parse().unwrap()))
 }
 
 /// Returns an encoder for each kind of job.
@@ -109,7 +106,7 @@ pub fn jobs() -> Vec<Encoder> {
             ..CsvFormat::default()
         })
     };
-    let edits: [&dyn Fn(&mut RowPlan); 11] = [
+    let edits: [&dyn Fn(&mut RowPlan); 16] = [
         &|_| {},
         &|plan| plan.outer_array = true,
         &|plan| plan.fields = listed.clone(),
@@ -127,6 +124,17 @@ pub fn jobs() -> Vec<Encoder> {
             plan.tombstones = Tombstones::Delete;
         },
         &|plan| plan.envelope = Some(Envelope::Canal),
+        &|plan| plan.envelope = Some(Envelope::Maxwell),
+        &|plan| plan.envelope = Some(Envelope::Ogg),
+        &|plan| {
+            plan.envelope = Some(Envelope::DebeziumFlattened);
+            plan.load.partial_update = Some(PartialUpdate::Flexible);
+        },
+        &|plan| plan.framing = Some(Framing::Confluent),
+        &|plan| {
+            plan.format = avro();
+            plan.framing = Some(Framing::Apicurio3);
+        },
         &|plan| plan.format = csv(",", None, None),
         &|plan| plan.format = csv(",", Some(b'"'), Some(b'\\')),
         &|plan| plan.format = csv("|，", Some(b'"'), Some(b'\\')),

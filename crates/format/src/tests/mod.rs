@@ -3,11 +3,14 @@
 mod avro;
 mod changes;
 mod csv;
+mod envelopes;
 mod invariants;
 mod json;
 mod logical_types;
 mod mapping;
 mod properties;
+mod protobuf;
+mod protobuf_invariants;
 mod routing;
 mod select;
 mod source_tables;
@@ -15,8 +18,9 @@ mod unknown_fields;
 
 use routineload_core::{
     Fault,
-    config::rows::{
-        Field, Format, MAX_MESSAGE_BYTES, MetadataColumns, RegisteredSchema, RowPlan, Tombstones,
+    config::{
+        rows::{Field, Format, MAX_MESSAGE_BYTES, MetadataColumns, RowPlan, Tombstones},
+        writer_schema::{RegisteredSchema, Registry},
     },
     topic::OwnedRecord,
     warehouse::{Column, KeyModel, TableSchema},

@@ -33,6 +33,9 @@ fn change(envelope: Envelope, op: &str, source: &str, columns: &str) -> String {
             let image = if op == "d" { "before" } else { "after" };
             json!({"op": op, image: row, "source": {"db": database, "table": table}})
         }
+        Envelope::Maxwell | Envelope::Ogg | Envelope::DebeziumFlattened => {
+            unreachable!("not tested here")
+        }
         Envelope::Canal => {
             let kinds = json!({"c": "INSERT", "u": "UPDATE", "d": "DELETE", "t": "TRUNCATE"});
             json!({"type": kinds[op], "data": [row], "old": Value::Null, "database": database, "table": table})
@@ -303,17 +306,5 @@ fn heartbeats_transactions_messages_and_ddl_give_no_row_and_a_truncate_names_its
     );
     for row in [r#"{"id":1,"ts_ms":5}"#, r#"{"id":1,"status":"END"}"#, "{}"] {
         job.rejects(row, "no Debezium change event");
-    }
-}
-
-#[test]
-fn a_mongodb_event_is_rejected_with_advice_on_loading_it() {
-    let mut job = Job::new(plan(Envelope::Debezium), Some("*id v"));
-    for event in [
-        r#"{"before":null,"after":"{\"id\": \"a1\", \"v\": \"x\"}","source":{"table":"t"},"op":"c"}"#,
-        r#"{"before":null,"after":null,"source":{"connector":"mongodb"},"op":"d"}"#,
-    ] {
-        job.rejects(event, "MongoDB");
-        job.rejects(event, "ExtractNewDocumentState");
     }
 }

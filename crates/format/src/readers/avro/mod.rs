@@ -1,114 +1,48 @@
-//! Decodes Avro in the Confluent wire format straight to JSON text, without building a tree.
+//! Decodes Avro straight to JSON text, without building a tree.
 //!
 //! Each message is read with its writer's schema. Its fields are then matched to columns by name, like those of any
 //! JSON message.
 
 mod schema;
 
-use std::collections::BTreeMap;
+use routineload_core::config::{values::OnOutOfRange, writer_schema::SchemaId};
 
-use routineload_core::config::{
-    path::MAX_DEPTH,
-    rows::{RegisteredSchema, RowPlan},
-};
-
-pub use self::schema::logical_type;
-use self::schema::{BytesKind, Schema, Type, TypeId};
+use self::schema::{BytesKind, Type, TypeId};
+pub use self::schema::{Schema, logical_type};
+use super::binary;
 use crate::{
-    error::{EncodeError, IN_MEMORY, bad_row},
+    error::{EncodeError, bad_row},
     json,
-    limits::{check_input_size, check_output_size},
-    logical::{self, Converter, TypeResolver, placeholder::Placeholder, unconverted},
-    text::validate_utf8,
-    writer::{InlineBytes, append_prefix},
+    limits::{check_depth, check_output_size},
+    logical::{self, Converter, placeholder::Placeholder, unconverted},
+    writer::InlineBytes,
 };
 
-/// The size at which the schema cache is emptied.
-const MAX_SCHEMAS: usize = 256;
-
-/// Decodes Avro messages, and caches the writer schemas that it has been given.
-#[derive(Default)]
+/// Decodes Avro messages.
 pub struct AvroDecoder {
-    /// Each parsed schema, or the reason why it cannot be used.
-    by_id: BTreeMap<u32, Result<Schema, String>>,
-    /// The id of the schema that was added last.
-    newest: u32,
-    resolver: TypeResolver,
     converter: Converter,
-    /// Built when the first schema is added whose records may hold Debezium's placeholder.
+    /// Built for the first schema whose records may hold Debezium's placeholder.
     placeholder: Option<Placeholder>,
-    /// Set after decoding a value that must not reach a column: a failed conversion, or Debezium's placeholder. The
-    /// caller clears it.
-    pub needs_row_check: bool,
 }
 
 impl AvroDecoder {
-    pub fn new(plan: &RowPlan) -> Self {
+    pub fn new(on_out_of_range: OnOutOfRange) -> Self {
         Self {
-            resolver: TypeResolver::new(plan),
-            converter: Converter::new(plan.values.on_out_of_range),
-            ..Self::default()
+            converter: Converter::new(on_out_of_range),
+            placeholder: None,
         }
     }
 
-    pub fn add(&mut self, id: u32, schema: RegisteredSchema) {
-        if self.by_id.len() >= MAX_SCHEMAS {
-            // The newest schema stays, because one message can need two: one for its key and one for its value.
-            self.by_id.retain(|&id, _| id == self.newest);
-        }
-        self.newest = id;
-        let schema = match schema {
-            RegisteredSchema::Avro(texts) => Schema::parse(&texts, self.resolver),
-            RegisteredSchema::Unusable(why) => Err(why),
-        };
-        if schema
-            .as_ref()
-            .is_ok_and(|schema| schema.may_hold_placeholder)
-        {
-            self.placeholder.get_or_insert_with(Placeholder::new);
-        }
-        self.by_id.insert(id, schema);
-    }
-
-    /// Evicts the unusable schemas so that they are fetched again. A registry that was restored, or has caught up, may
-    /// have them by then.
-    pub fn evict_unusable(&mut self) {
-        self.by_id.retain(|_, schema| schema.is_ok());
-    }
-
-    /// Whether `message` names a schema that the registry does not have, or that cannot be parsed.
-    pub fn has_unusable_schema(&self, message: &[u8]) -> bool {
-        let &[0, a, b, c, d, ..] = message else {
-            return false;
-        };
-        let schema = self.by_id.get(&u32::from_be_bytes([a, b, c, d]));
-        schema.is_some_and(Result::is_err)
-    }
-
-    /// Replaces the contents of `out` with `message` as JSON. Returns the schema id if the schema is a record, because
-    /// all messages with that id then have the same keys.
+    /// Writes `input` as JSON into the empty `out`. Returns whether it is a record, and whether it has a value that
+    /// must not reach a column. `id` names the schema in errors.
+    #[inline]
     pub fn decode(
         &mut self,
-        message: &[u8],
+        schema: &Schema,
+        id: Option<SchemaId>,
+        input: &[u8],
         out: &mut Vec<u8>,
-    ) -> Result<Option<u32>, EncodeError> {
-        check_input_size(message, "the message")?;
-        let &[0, a, b, c, d, ref input @ ..] = message else {
-            return bad_row(
-                "the message does not start with a zero byte and a schema id, as Avro for a registry does",
-            );
-        };
-        let id = u32::from_be_bytes([a, b, c, d]);
-        if i32::try_from(id).is_err() {
-            return bad_row(format_args!(
-                "the message starts with {id}, which is too large for a schema id, so it is not Avro for a registry"
-            ));
-        }
-        let schema = match self.by_id.get(&id).ok_or(EncodeError::NeedsSchema(id))? {
-            Ok(schema) => schema,
-            Err(why) => return bad_row(format_args!("schema {id} cannot be used: {why}")),
-        };
-        out.clear();
+    ) -> Result<(bool, bool), EncodeError> {
         let mut decoder = MessageDecoder {
             schema,
             converter: &mut self.converter,
@@ -116,26 +50,26 @@ impl AvroDecoder {
             out: std::mem::take(out),
             needs_row_check: false,
         };
-        let placeholder = self
-            .placeholder
-            .as_ref()
-            .filter(|_| schema.may_hold_placeholder);
-        let result = if let (Type::Record(fields), Some(placeholder)) =
-            (&schema.types[schema.root], placeholder)
-        {
+        let placeholder = schema
+            .may_hold_placeholder
+            .then(|| &*self.placeholder.get_or_insert_with(Placeholder::new));
+        let root = &schema.types[schema.root];
+        let result = if let (Type::Record(fields), Some(placeholder)) = (root, placeholder) {
             decoder.search_record(fields, placeholder)
         } else {
             decoder.needs_row_check = placeholder.is_some();
             decoder.value(schema.root, 0)
         };
-        self.needs_row_check |= decoder.needs_row_check;
         *out = decoder.out;
         result?;
         match decoder.input.len() {
-            0 => Ok(matches!(schema.types[schema.root], Type::Record(_)).then_some(id)),
-            left => bad_row(format_args!(
-                "the message has {left} more bytes than schema {id} describes"
-            )),
+            0 => Ok((matches!(root, Type::Record(_)), decoder.needs_row_check)),
+            left => {
+                let name = id.map_or("its schema".into(), |id| format!("schema {id}"));
+                bad_row(format_args!(
+                    "the message has {left} more bytes than {name} describes"
+                ))
+            }
         }
     }
 }
@@ -172,32 +106,9 @@ impl<'a> MessageDecoder<'a> {
     /// Reads an Avro `int` or `long`, which is a zigzag-encoded varint.
     #[inline(always)]
     fn long(&mut self) -> Result<i64, EncodeError> {
-        let signed = |zigzag: u64| (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed();
-        // Varints of up to four bytes are read without branching on their length, which the CPU would mispredict.
-        if let Some(word) = self.input.first_chunk().copied().map(u32::from_le_bytes)
-            && let final_bytes @ 1.. = !word & 0x8080_8080
-        {
-            let word = word & (final_bytes ^ (final_bytes - 1));
-            let group = |index: u32| (word >> index) & (0x7f << (7 * index));
-            self.input = &self.input[final_bytes.trailing_zeros() as usize / 8 + 1..];
-            return Ok(signed((group(0) | group(1) | group(2) | group(3)).into()));
-        }
-        let mut zigzag = 0u64;
-        for index in 0..10 {
-            let shift = 7 * index;
-            let Some(&byte) = self.input.get(index) else {
-                return corrupt("it ends too early");
-            };
-            if shift == 63 && byte > 1 {
-                break;
-            }
-            zigzag |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                self.input = &self.input[index + 1..];
-                return Ok(signed(zigzag));
-            }
-        }
-        corrupt("a number is too long")
+        binary::varint(&mut self.input)
+            .map(binary::zigzag)
+            .or_else(corrupt)
     }
 
     #[inline(always)]
@@ -216,17 +127,11 @@ impl<'a> MessageDecoder<'a> {
     #[inline(always)]
     fn string(&mut self) -> Result<(), EncodeError> {
         let length = self.length()?;
-        if json::is_plain_ascii(self.input, length) {
-            self.out.push(b'"');
-            append_prefix(self.input, length, &mut self.out);
-            self.out.push(b'"');
-            self.input = &self.input[length..];
-            return Ok(());
-        }
-        json::quote(
-            validate_utf8(self.take(length)?, "an Avro string")?,
-            &mut self.out,
-        );
+        let Some(rest) = self.input.get(length..) else {
+            return corrupt("it ends too early");
+        };
+        binary::string(self.input, length, "an Avro string", &mut self.out)?;
+        self.input = rest;
         Ok(())
     }
 
@@ -258,11 +163,11 @@ impl<'a> MessageDecoder<'a> {
             }
             Type::Float => {
                 let number = f32::from_le_bytes(self.take_array()?);
-                self.float(number.into(), &number);
+                binary::float(number.into(), &number, &mut self.out);
             }
             Type::Double => {
                 let number = f64::from_le_bytes(self.take_array()?);
-                self.float(number, &number);
+                binary::float(number, &number, &mut self.out);
             }
             Type::String => self.string()?,
             Type::Bytes(size, kind) => self.bytes(*size, *kind)?,
@@ -274,18 +179,14 @@ impl<'a> MessageDecoder<'a> {
                 let branch = *self.choice(branches)?;
                 self.value(branch, depth)?;
             }
-            Type::Record(_) | Type::Array(_) | Type::Map(_) if depth == MAX_DEPTH => {
-                return bad_row(format_args!(
-                    "the message is nested more than {MAX_DEPTH} levels deep"
-                ));
-            }
             Type::Record(fields) => {
+                check_depth(depth)?;
                 self.out.push(b'{');
                 for (member_start, id) in fields {
                     member_start.append_to(&mut self.out);
                     self.item(*id, depth)?;
                 }
-                self.close(b'}');
+                binary::close(b'}', &mut self.out);
             }
             Type::Array(items) => self.blocks(*items, false, depth)?,
             Type::Map(values) => self.blocks(*values, true, depth)?,
@@ -306,7 +207,7 @@ impl<'a> MessageDecoder<'a> {
             self.item(*id, 0)?;
             self.needs_row_check |= placeholder.is_in(&self.out[start..self.out.len() - 1]);
         }
-        self.close(b'}');
+        binary::close(b'}', &mut self.out);
         Ok(())
     }
 
@@ -333,19 +234,14 @@ impl<'a> MessageDecoder<'a> {
         check_output_size(self.out.len())
     }
 
-    /// Ends an object or array, replacing its trailing comma.
-    fn close(&mut self, closer: u8) {
-        self.out.pop_if(|last| *last == b',');
-        self.out.push(closer);
-    }
-
     /// Decodes an array, or a map if `has_keys` is set. Avro writes both as a series of counted blocks.
     fn blocks(&mut self, id: TypeId, has_keys: bool, depth: u32) -> Result<(), EncodeError> {
+        check_depth(depth)?;
         self.out.push(if has_keys { b'{' } else { b'[' });
         loop {
             let count = self.long()?;
             if count == 0 {
-                self.close(if has_keys { b'}' } else { b']' });
+                binary::close(if has_keys { b'}' } else { b']' }, &mut self.out);
                 return Ok(());
             }
             if count < 0 {
@@ -360,17 +256,6 @@ impl<'a> MessageDecoder<'a> {
                 }
                 self.item(id, depth)?;
             }
-        }
-    }
-
-    /// Writes a float or double. `shortest` is the same number in its original type, so that the float 0.1 is not
-    /// written as 0.10000000149.
-    fn float(&mut self, number: f64, shortest: &impl serde::Serialize) {
-        match number {
-            f64::INFINITY => self.put(b"\"Infinity\""),
-            f64::NEG_INFINITY => self.put(b"\"-Infinity\""),
-            _ if number.is_nan() => self.put(b"\"NaN\""),
-            _ => serde_json::to_writer(&mut self.out, shortest).expect(IN_MEMORY),
         }
     }
 

@@ -53,6 +53,8 @@ pub enum BytesKind {
 pub struct Schema {
     pub types: Vec<Type>,
     pub root: TypeId,
+    /// What it was parsed from.
+    pub texts: Vec<String>,
     /// Whether the decoder must search this schema's records for Debezium's placeholder.
     pub may_hold_placeholder: bool,
     /// The records, enums and fixed types, by full name.
@@ -62,14 +64,14 @@ pub struct Schema {
 
 impl Schema {
     /// Parses the last of `texts`. The earlier texts are its references, which define names that it may use.
-    pub fn parse(texts: &[String], resolver: TypeResolver) -> Result<Self, String> {
+    pub fn parse(texts: Vec<String>, resolver: TypeResolver) -> Result<Self, String> {
         let mut schema = Self {
             // With the Debezium envelope the row check reads every row, so the decoder need not search.
-            may_hold_placeholder: !resolver.is_debezium && placeholder::may_be_in_avro(texts),
+            may_hold_placeholder: !resolver.is_debezium && placeholder::may_be_in_avro(&texts),
             resolver,
             ..Self::default()
         };
-        for text in texts {
+        for text in &texts {
             // serde_json's nesting limit also bounds the recursion in `add`.
             let tree: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
             schema.root = schema.add(&tree, "")?;
@@ -77,7 +79,7 @@ impl Schema {
         if schema.types.is_empty() {
             return Err("it is empty".into());
         }
-        Ok(schema)
+        Ok(Self { texts, ..schema })
     }
 
     fn push(&mut self, new: Type) -> TypeId {

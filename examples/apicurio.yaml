@@ -1,0 +1,18 @@
+# Avro from the serializer of Apicurio Registry 3.
+apiVersion: routineload.dev/v1alpha1
+kind: RoutineLoadJob
+metadata: {name: returns, namespace: shop}
+spec:
+  source:
+    brokers: ["kafka:9092"]
+    topic: returns
+  target:
+    name: analytics
+    database: shop
+    table: returns
+    secretRef: {name: doris-login}
+  format:
+    type: Avro
+    framing: Apicurio3
+    registry:
+      url: http://apicurio:8080/apis/registry/v3

@@ -1,0 +1,17 @@
+# Avro with no framing. Its schema is in schemas.yaml.
+apiVersion: routineload.dev/v1alpha1
+kind: RoutineLoadJob
+metadata: {name: reviews, namespace: shop}
+spec:
+  source:
+    brokers: ["kafka:9092"]
+    topic: reviews
+  target:
+    name: analytics
+    database: shop
+    table: reviews
+    secretRef: {name: doris-login}
+  format:
+    type: Avro
+    schema:
+      configMapRef: {name: schemas, key: review.avsc}

@@ -1,0 +1,18 @@
+# Protobuf with no framing. Its schema is in schemas.yaml.
+apiVersion: routineload.dev/v1alpha1
+kind: RoutineLoadJob
+metadata: {name: visits, namespace: shop}
+spec:
+  source:
+    brokers: ["kafka:9092"]
+    topic: visits
+  target:
+    name: analytics
+    database: shop
+    table: visits
+    secretRef: {name: doris-login}
+  format:
+    type: Protobuf
+    schema:
+      configMapRef: {name: schemas, key: visit.proto}
+      message: shop.Visit # Only if the file has several types.

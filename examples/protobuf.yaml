@@ -1,0 +1,17 @@
+# Protobuf with a Confluent-compatible schema registry. Fields find their columns by name.
+apiVersion: routineload.dev/v1alpha1
+kind: RoutineLoadJob
+metadata: {name: refunds, namespace: shop}
+spec:
+  source:
+    brokers: ["kafka:9092"]
+    topic: refunds
+  target:
+    name: analytics
+    database: shop
+    table: refunds
+    secretRef: {name: doris-login}
+  format:
+    type: Protobuf
+    registry:
+      url: http://schema-registry:8081
