@@ -5,7 +5,7 @@ use std::{net::TcpListener, time::Duration};
 use kit::{Kdc, PATIENCE, Proxy, ServiceBroker, eventually};
 use serde_json::{Value, json};
 
-use super::{Secured, together};
+use super::{Secured, together, trusting};
 use crate::harness::assert_mentions;
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -38,6 +38,15 @@ fn a_keytab_serves_every_command_with_no_shell_and_past_a_kdc_that_does_not_answ
     let mut job = edited(job, &json!({ "kdcs": kdcs }));
     job.serves_every_command();
     assert_eq!(kdc().logins(&name), 4, "one login for each process");
+}
+
+#[test]
+fn a_keytab_logs_in_over_tls() {
+    let (mut job, _) = job_of(kdc(), "orders", HOUR);
+    let brokers = [ServiceBroker::shared().broker.listener("KERBEROSTLS")];
+    job.rig
+        .edit(json!({"source": {"brokers": brokers, "tls": trusting("kafka-ca")}}));
+    job.loads(10);
 }
 
 #[test]

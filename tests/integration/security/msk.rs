@@ -43,6 +43,13 @@ fn access_keys_serve_every_command() {
 }
 
 #[test]
+fn librdkafkas_reader_takes_the_tokens_too() {
+    let mut job = with_keys(ServiceBroker::aws_keys("orders"));
+    job.rig.edit(json!({"source": {"reader": "Librdkafka"}}));
+    job.loads(10);
+}
+
+#[test]
 fn access_keys_assume_a_role_with_an_external_id() {
     let sts = Sts::start(HOUR, |request| {
         request["X-Amz-Credential"].starts_with("AKIAOTHER/") && request["ExternalId"] == "shop 1"

@@ -20,6 +20,7 @@ const AWS_SECRET: &str = "aws/secret+of-";
 /// | [`listener`](Broker::listener) | Takes |
 /// |---|---|
 /// | `KERBEROS` | tickets of [`kdc`](Self::kdc), without TLS. It allows for 1 s of clock skew, so an expired one is refused |
+/// | `KERBEROSTLS` | the same, with TLS |
 /// | `MSK` | tokens for eu-west-1 that [`aws_keys`](Self::aws_keys) signed |
 /// | `CONFLUENT` | [`SecuredBroker::token`], with `logicalCluster=lkc-abc123` and `identityPoolId=pool-xyz` |
 /// | `PASSWORD` | [`SecuredBroker::PASSWORD`] by PLAIN, for `orders` and `$ConnectionString` |
@@ -115,6 +116,7 @@ impl ServiceBroker {
             );
         for (listener, protocol, mechanism, jaas) in [
             ("KERBEROS", "SASL_PLAINTEXT", "GSSAPI", &kerberos),
+            ("KERBEROSTLS", "SASL_SSL", "GSSAPI", &kerberos),
             ("MSK", "SASL_SSL", "OAUTHBEARER", &msk),
             ("CONFLUENT", "SASL_SSL", "OAUTHBEARER", &confluent),
             ("PASSWORD", "SASL_SSL", "PLAIN", &plain),
