@@ -457,10 +457,97 @@ spec:
                   registry:
                     description: "Avro and Protobuf: the schema registry, for messages that name their schema."
                     properties:
+                      bearer:
+                        description: Logs in with a bearer token, and not a password.
+                        properties:
+                          audience:
+                            description: The audience to ask for, where the provider wants one.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          identityPoolId:
+                            description: "Confluent Cloud: the identity pool, such as `pool-xyz`."
+                            maxLength: 256
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be printable ASCII with no space
+                              rule: self.matches(r'^([!-~]+)$')
+                          logicalCluster:
+                            description: "Confluent Cloud: the registry's cluster, such as `lsrc-abc123`."
+                            maxLength: 256
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be printable ASCII with no space
+                              rule: self.matches(r'^([!-~]+)$')
+                          scope:
+                            description: The scopes to ask for, separated by spaces.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          tls:
+                            description: For a token endpoint with a private CA, or one that wants a client certificate.
+                            properties:
+                              caSecretRef:
+                                description: >-
+                                  A Secret in the job's namespace with the CA certificates to trust. If unset,
+                                  the public authorities are trusted. The server's name is always checked.
+                                properties:
+                                  key:
+                                    description: >-
+                                      The key that holds the certificates, in PEM. If unset, ca.crt and any ca-*.crt
+                                      beside it, which is where Strimzi keeps a CA that it is replacing.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: may hold only letters, digits, '.', '_' and '-'
+                                      rule: self.matches(r'^([A-Za-z0-9._-]*)$')
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: "must be a Kubernetes name: lower-case letters, digits, '-' and '.'"
+                                      rule: >-
+                                        self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                                required:
+                                - name
+                                type: object
+                              certificateSecretRef:
+                                description: "For mutual TLS: a Secret in the job's namespace with the keys tls.crt and tls.key, as cert-manager writes them, or user.crt and user.key, as Strimzi does."
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: "must be a Kubernetes name: lower-case letters, digits, '-' and '.'"
+                                      rule: >-
+                                        self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                                required:
+                                - name
+                                type: object
+                            type: object
+                          tokenUrl:
+                            description: >-
+                              The OAuth endpoint that issues tokens, by the client credentials grant. If
+                              unset, the Secret holds the token.
+                            maxLength: 512
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an https URL, with no login or query
+                              rule: >-
+                                self.matches(r'^(https://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]{1,5})?(/[A-Za-z0-9._~:/%-]*)?)$')
+                        type: object
+                        x-kubernetes-validations:
+                        - message: scope, audience and tls need tokenUrl
+                          rule: has(self.tokenUrl) || !(has(self.scope) || has(self.audience) || has(self.tls))
                       secretRef:
                         description: >-
                           A Secret in the job's namespace with the keys username and password, for a
                           registry that wants a login. For Confluent Cloud they are the API key and its secret.
+                          With `bearer` its key is token, or with bearer.tokenUrl its keys are clientId
+                          and clientSecret.
                         properties:
                           name:
                             description: The Secret's name.
@@ -533,6 +620,8 @@ spec:
                     x-kubernetes-validations:
                     - message: tls needs an https url
                       rule: "!has(self.tls) || self.url.startsWith('https://')"
+                    - message: bearer needs secretRef
+                      rule: "!has(self.bearer) || has(self.secretRef)"
                   roots:
                     description: >-
                       Paths to the rows inside a message, such as `$.data`. Each one that the message

@@ -34,6 +34,7 @@ pub use admin::{AdminClient, CleanupPolicy};
 pub use dlq_producer::{DeliveryError, DlqProducer};
 pub use dlq_topic::{DlqEntry, DlqTopic};
 pub use member::{GroupEvent, GroupMember, Requester};
+pub use oauth::TokenSource;
 pub use overlap::{overlaps, overlaps_except};
 pub use reader::{Cause, RangeFailure, RangeProgress, Reader, Scan, end_of_record_batch};
 pub use routineload_core::topic::{Flow, Polled};

@@ -70,21 +70,29 @@ impl TokenSource {
     /// Returns the job's token source, if it logs in with tokens. All Kafka clients with the same settings and
     /// credentials share one: clients come and go with lanes, and providers rate-limit tokens or charge for them.
     pub fn of(source: &Source) -> Result<Option<Arc<Self>>, Fault> {
-        static SHARED: WeakCache<Issuer, TokenSource> = WeakCache::new();
         let Some(sasl) = &source.sasl else {
             return Ok(None);
         };
-        let issuer = match &sasl.mechanism {
-            Mechanism::OAuthBearer(settings) => Issuer::OAuth(OAuthClient {
-                settings: (**settings).clone(),
-                client: sasl.credentials()?.clone(),
-            }),
-            Mechanism::AwsMskIam(settings) => Issuer::Aws((**settings).clone()),
+        let shared = match &sasl.mechanism {
+            Mechanism::OAuthBearer(settings) => Self::of_client(settings, sasl.credentials()?),
+            Mechanism::AwsMskIam(settings) => Self::shared(Issuer::Aws((**settings).clone())),
             _ => return Ok(None),
         };
-        let (key, latest) = (issuer.clone(), Mutex::default());
-        let shared = SHARED.get_or_create(key, || Ok(Self { issuer, latest }));
         shared.map(Some)
+    }
+
+    /// Returns the token source of an OAuth client. A schema registry takes these tokens too.
+    pub fn of_client(settings: &OAuth, client: &Credentials) -> Result<Arc<Self>, Fault> {
+        Self::shared(Issuer::OAuth(OAuthClient {
+            settings: settings.clone(),
+            client: client.clone(),
+        }))
+    }
+
+    fn shared(issuer: Issuer) -> Result<Arc<Self>, Fault> {
+        static SHARED: WeakCache<Issuer, TokenSource> = WeakCache::new();
+        let (key, latest) = (issuer.clone(), Mutex::default());
+        SHARED.get_or_create(key, || Ok(Self { issuer, latest }))
     }
 
     /// The SASL extensions that go to the broker with each token.

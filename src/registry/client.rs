@@ -1,24 +1,16 @@
 //! The HTTP requests to a schema registry, and what its statuses mean.
 
 use bytes::Bytes;
-use http::{
-    HeaderMap, HeaderValue, Method, StatusCode,
-    header::{ACCEPT, AUTHORIZATION},
-};
-use routineload_core::{
-    Fault, Reason,
-    config::{security::FromSecret, writer_schema::Registry},
-};
+use http::{HeaderValue, Method, StatusCode, header::ACCEPT};
+use routineload_core::{Fault, Reason, config::writer_schema::Registry};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
+use super::login::Login;
 use crate::{
     net,
-    warehouse::{
-        CredentialsSource,
-        http::{Http, Reply, join},
-    },
+    warehouse::http::{Http, Reply, join},
 };
 
 /// The limit on the total size of a schema and all that it refers to.
@@ -54,7 +46,7 @@ pub struct Api {
 /// The connections to one registry, with its login.
 pub struct Client {
     url: Url,
-    credentials: Option<CredentialsSource>,
+    login: Login,
     http: Http,
 }
 
@@ -66,14 +58,9 @@ pub struct Lookup<'a> {
 
 impl Client {
     pub fn new(registry: &Registry) -> Result<Self, Fault> {
-        let credentials = registry
-            .credentials
-            .as_ref()
-            .map(FromSecret::value)
-            .transpose()?;
         Ok(Self {
             url: registry.url.clone(),
-            credentials: credentials.cloned().map(CredentialsSource::Fixed),
+            login: Login::new(registry)?,
             http: Http::with_tls(net::tls_config_for(&registry.url, &registry.tls)?)?,
         })
     }
@@ -100,14 +87,11 @@ impl Lookup<'_> {
     ) -> Result<Option<Bytes>, Fault> {
         let Client {
             url: base,
-            credentials,
+            login,
             http,
         } = self.client;
-        let mut headers =
-            HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(api.media_types))]);
-        if let Some(credentials) = credentials {
-            headers.insert(AUTHORIZATION, credentials.authorization()?);
-        }
+        let mut headers = login.headers().await?;
+        headers.insert(ACCEPT, HeaderValue::from_static(api.media_types));
         let mut url = join(base, path);
         if let Some((name, value)) = query {
             url.query_pairs_mut().append_pair(name, value);
@@ -138,12 +122,10 @@ impl Lookup<'_> {
         match status {
             StatusCode::OK => Ok(Some(body)),
             StatusCode::NOT_FOUND if is_not_found() => Ok(None),
-            status if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
-                Err(Fault::new(
-                    Reason::RegistryUnreachable,
-                    format_args!("the schema registry at {base} answered {status}"),
-                ))
-            }
+            status if net::is_transient(status) => Err(Fault::new(
+                Reason::RegistryUnreachable,
+                format_args!("the schema registry at {base} answered {status}"),
+            )),
             status => Err(self.refused(&format!("answered {status} for {}", path.join("/")))),
         }
     }

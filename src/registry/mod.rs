@@ -3,6 +3,7 @@
 mod apicurio;
 mod client;
 mod confluent;
+mod login;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -17,7 +17,7 @@ use routineload_core::{
         security::{
             AwsIdentity, AwsKeys, Credentials, Identity, KerberosKey, Mechanism, Sasl, Tls,
         },
-        writer_schema::Registry,
+        writer_schema::{BearerToken, Registry},
     },
 };
 use schemars::JsonSchema;
@@ -75,16 +75,7 @@ pub fn resolve_secrets(plan: &JobPlan, secrets: &Secrets) -> Result<JobPlan, Fau
     resolved.source = resolve_source_secrets(&plan.source, namespace, secrets)?;
     for rows in resolved.all_rows_mut() {
         if let Format::Avro(registry) | Format::Protobuf(registry) = &mut rows.format {
-            let Registry {
-                credentials, tls, ..
-            } = registry;
-            resolve_tls_secrets(tls, namespace, secrets)?;
-            if let Some(credentials) = credentials {
-                credentials.fill(
-                    SecretReader::find(credentials.name(), namespace, secrets)?
-                        .credentials("username", "password")?,
-                );
-            }
+            resolve_registry_secrets(registry, namespace, secrets)?;
         }
     }
     Ok(resolved)
@@ -132,6 +123,27 @@ fn resolve_sasl_secrets(sasl: &mut Sasl, namespace: &str, secrets: &Secrets) -> 
         },
     };
     tls.map_or(Ok(()), |tls| resolve_tls_secrets(tls, namespace, secrets))
+}
+
+fn resolve_registry_secrets(
+    registry: &mut Registry,
+    namespace: &str,
+    secrets: &Secrets,
+) -> Result<(), Fault> {
+    let find = |name: &str| SecretReader::find(name, namespace, secrets);
+    resolve_tls_secrets(&mut registry.tls, namespace, secrets)?;
+    if let Some(credentials) = &mut registry.credentials {
+        credentials.fill(find(credentials.name())?.credentials("username", "password")?);
+    }
+    match registry.bearer.as_mut().map(|bearer| &mut bearer.token) {
+        Some(BearerToken::Stored(token)) => token.fill(find(token.name())?.bearer_token()?),
+        Some(BearerToken::Issued(oauth, client)) => {
+            client.fill(find(client.name())?.credentials("clientId", "clientSecret")?);
+            resolve_tls_secrets(&mut oauth.tls, namespace, secrets)?;
+        }
+        None => {}
+    }
+    Ok(())
 }
 
 fn resolve_tls_secrets(tls: &mut Tls, namespace: &str, secrets: &Secrets) -> Result<(), Fault> {
@@ -191,6 +203,14 @@ impl<'a> SecretReader<'a> {
             username: self.text(username)?.to_owned(),
             password: self.text(password)?.to_owned(),
         })
+    }
+
+    fn bearer_token(&self) -> Result<String, Fault> {
+        let token = self.text("token")?.trim();
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(self.invalid("token", "must hold only the token, without the word Bearer"));
+        }
+        Ok(token.to_owned())
     }
 
     /// Reads the credentials for SASL PLAIN or SCRAM. Strimzi's Secrets have the username only inside a JAAS

@@ -161,7 +161,7 @@ pub struct OAuth {
     pub extensions: BTreeMap<String, String>,
 }
 
-fn https_rule() -> serde_json::Value {
+pub(super) fn https_rule() -> serde_json::Value {
     rules::matches(
         r"https://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]{1,5})?(/[A-Za-z0-9._~:/%-]*)?",
         "must be an https URL, with no login or query",
@@ -170,7 +170,7 @@ fn https_rule() -> serde_json::Value {
 
 /// Parses the URL in `field`. The operator calls it too, and a job must not be able to make it post to plain
 /// HTTP services.
-fn https_url(field: &str, text: &str) -> Result<Url, Fault> {
+pub(super) fn https_url(field: &str, text: &str) -> Result<Url, Fault> {
     let url = Url::parse(text).ok().filter(|url| url.scheme() == "https");
     url.ok_or_else(|| invalid(field, "must be an https URL"))
 }

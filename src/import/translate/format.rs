@@ -219,6 +219,7 @@ impl Draft<'_> {
             url,
             secret_ref,
             tls: None,
+            bearer: None,
         });
         Ok(())
     }

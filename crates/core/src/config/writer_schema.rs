@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::security::{Credentials, FromSecret, Tls};
+use super::security::{Credentials, FromSecret, OAuth, Tls};
 
 /// A binary format that cannot be read without a schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +34,25 @@ pub struct Registry {
     #[serde(rename = "login")]
     pub credentials: Option<FromSecret<Credentials>>,
     pub tls: Box<Tls>,
+    /// Set in place of `credentials`, for a registry that takes tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bearer: Option<Box<Bearer>>,
+}
+
+/// A login with bearer tokens, and what Confluent Cloud wants with each.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bearer {
+    pub token: BearerToken,
+    pub logical_cluster: Option<String>,
+    pub identity_pool_id: Option<String>,
+}
+
+/// Where a registry's bearer token comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BearerToken {
+    Stored(FromSecret<String>),
+    /// A provider, with the client's id and secret.
+    Issued(Box<OAuth>, FromSecret<Credentials>),
 }
 
 impl Registry {
@@ -43,12 +62,21 @@ impl Registry {
             url,
             credentials: None,
             tls: Box::default(),
+            bearer: None,
         }
     }
 
-    pub fn secret_names(&self) -> impl Iterator<Item = &str> {
+    pub fn secret_names(&self) -> Vec<&str> {
         let credentials = self.credentials.iter().map(FromSecret::name);
-        credentials.chain(self.tls.secret_names())
+        let mut names: Vec<_> = credentials.chain(self.tls.secret_names()).collect();
+        match self.bearer.as_ref().map(|bearer| &bearer.token) {
+            Some(BearerToken::Stored(token)) => names.push(token.name()),
+            Some(BearerToken::Issued(oauth, client)) => {
+                names.extend(oauth.tls.secret_names().chain([client.name()]));
+            }
+            None => {}
+        }
+        names
     }
 }
 
