@@ -2,4 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| routineload_fuzz::batch_invariants::check_batches(bytes));
+libfuzzer_sys::fuzz_target!(
+    |bytes: &[u8]| routineload_fuzz::batch_invariants::check_batches(bytes)
+);

@@ -7,7 +7,7 @@ use routineload_core::{
         path::JsonPath,
         route_by,
         routing::check_table_template,
-        rows::{Format, RowPlan, Tombstones},
+        rows::{Envelope, Format, RowPlan, Tombstones},
     },
 };
 use schemars::JsonSchema;
@@ -206,7 +206,9 @@ impl Routing {
                 ));
             }
         };
-        if job.tombstones == Tombstones::Delete {
+        // Flattened rows can mark their deletes instead, and a tombstone among them is then a bad row.
+        if job.tombstones == Tombstones::Delete && job.envelope != Some(Envelope::DebeziumFlattened)
+        {
             let why = "a tombstone has no value to route it by, so tombstones: Delete needs Key or Header";
             return Err(invalid("spec.routing.by", why));
         }

@@ -73,6 +73,22 @@ fn flattened_rows_are_converted_by_their_schema_with_the_envelope_or_under_a_roo
 }
 
 #[test]
+fn flattened_rows_are_routed_by_their_table_and_a_tombstone_among_them_is_not_dropped() {
+    let mut rig = job("flattened-routed", KEYED, spec("DebeziumFlattened"));
+    let routing = json!({"by": "SourceTable", "routes": [{"match": r"shop\.(.+)", "table": "$1"}]});
+    rig.edit(json!({"target": {"table": null}, "routing": routing}));
+    let row = |id: i32, deleted: &str| {
+        json!({"id": id, "__db": "shop", "__table": "events", "__deleted": deleted}).to_string()
+    };
+    assert_eq!(
+        load(&rig, &[row(1, "false"), row(2, "false"), row(2, "true")]),
+        ["1|NULL|NULL"]
+    );
+    rig.topic.produce([Message::null().key(r#"{"id":1}"#)]);
+    assert_halts_at(&rig, 3, "delete.tombstone.handling.mode=rewrite");
+}
+
+#[test]
 fn mongodb_documents_are_written_and_deleted_by_the_id_in_the_key() {
     let table = "(_id VARCHAR(24) NOT NULL, v STRING, n BIGINT) UNIQUE KEY (_id)";
     let rig = job("mongodb", table, spec("Debezium"));

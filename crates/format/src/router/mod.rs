@@ -9,7 +9,7 @@ use routineload_core::{
     checkpoint::stored_routes::EarlierRoutes,
     config::{
         routing::{MAX_ROUTED_VALUE_BYTES, Routed, Routing},
-        rows::RowPlan,
+        rows::{Deletes, Envelope, RowPlan},
         writer_schema::{RegisteredSchema, SchemaId},
     },
     topic::Record,
@@ -28,6 +28,8 @@ pub struct Router {
     /// For each value seen, its table's index, or `None` if it is ignored.
     cache: HashMap<Box<[u8]>, Option<usize>, foldhash::fast::RandomState>,
     cached_bytes: usize,
+    /// Whether a tombstone may be the only sign of a delete, so that one with no table must not be passed over.
+    needs_tombstones: bool,
     tables: Vec<TableKey>,
     indexes: HashMap<TableKey, usize>,
     /// Finds out whether a message that has no table would give any row.
@@ -71,6 +73,8 @@ impl Router {
             routing,
             cache: HashMap::default(),
             cached_bytes: 0,
+            needs_tombstones: plan.envelope == Some(Envelope::DebeziumFlattened)
+                && plan.deletes != Deletes::Ignore,
             tables: Vec::new(),
             indexes: HashMap::new(),
             row_finder: Encoder::finding_rows(plan, None)?,
@@ -157,6 +161,11 @@ impl Router {
     ) -> Result<Target, NeedsSchema> {
         let why = match error {
             EncodeError::NeedsSchema(id) => return Err(NeedsSchema(id)),
+            EncodeError::BadRow(why) if self.needs_tombstones && record.value.is_none() => {
+                format!(
+                    "{why}; set delete.tombstone.handling.mode=rewrite on Debezium's ExtractNewRecordState"
+                )
+            }
             EncodeError::BadRow(why) => why,
             other => unreachable!("finding a value cannot fail with {other:?}"),
         };
@@ -172,6 +181,9 @@ impl Router {
     /// Whether a message gives no row in any table, so that it needs none. That is true of a heartbeat, an
     /// ignored tombstone, and all that `select` leaves out.
     pub fn needs_no_table(&mut self, record: &Record<'_>) -> Result<bool, NeedsSchema> {
+        if self.needs_tombstones && record.value.is_none() {
+            return Ok(false);
+        }
         self.rows.clear();
         match self.row_finder.encode(record, &mut self.rows) {
             Err(EncodeError::NeedsSchema(id)) => Err(NeedsSchema(id)),
