@@ -20,7 +20,7 @@ pub fn job() -> Value {
     let root = crd
         .pointer_mut(SCHEMA_POINTER)
         .expect("a derived CRD has a schema");
-    root["x-kubernetes-validations"] = json!([
+    let mut root_rules = vec![
         rules::rule(
             "size(self.metadata.name) <= 63",
             "a job's name must fit in a label of its pods: at most 63 characters",
@@ -31,16 +31,18 @@ pub fn job() -> Value {
             "if the new source.brokers hold a mirror of the topic, errors.onTopicRecreated: Restart would load all of it again; \
          set it to Halt in the edit that replaces every broker",
         ),
-        {
+        json!({
             "rule": "has(self.spec.target.table) || has(self.spec.routing)",
             "message": "is required, unless spec.routing is set",
             "fieldPath": ".spec.target.table",
-        },
+        }),
         rules::rule(
             "!has(self.spec.target.table) || !has(self.spec.routing)",
             "set spec.target.table or spec.routing, not both",
         ),
-    ]);
+    ];
+    root_rules.extend(fixed_by_start());
+    root["x-kubernetes-validations"] = json!(root_rules);
     let route =
         &mut root["properties"]["spec"]["properties"]["routing"]["properties"]["routes"]["items"];
     for field in routing::OVERRIDES {
@@ -51,6 +53,46 @@ pub fn job() -> Value {
         });
     }
     crd
+}
+
+/// The rules for the fields that a job's progress depends on.
+fn fixed_by_start() -> Vec<Value> {
+    let fields = [
+        ("spec.source.topic", "topic"),
+        ("spec.source.endAt", "end"),
+        ("spec.source.endOffsets", "end"),
+        ("spec.target.name", "target"),
+        ("spec.target.database", "database"),
+        ("spec.target.table", "table"),
+    ];
+    let fixed = |(path, what)| rules::fixed_by_start(path, what, &rules::is_unchanged(path));
+    let mut all = Vec::from(fields.map(fixed));
+
+    let group = "spec.source.groupId";
+    let is_same_group = format!(
+        "({}) || (has(self.{group}) && has(oldSelf.status.groupId) && self.{group} == oldSelf.status.groupId)",
+        rules::is_unchanged(group)
+    );
+    all.push(rules::fixed_by_start(
+        group,
+        "consumer group",
+        &is_same_group,
+    ));
+
+    let by_topic =
+        |job| format!("(!has({job}.spec.routing.by) || {job}.spec.routing.by == 'Topic')");
+    let is_same_kind = format!(
+        "!has(self.spec.routing) || !has(oldSelf.spec.routing) || {} == {}",
+        by_topic("self"),
+        by_topic("oldSelf")
+    );
+    let what = "choice between routing by topic and by message";
+    all.push(rules::fixed_by_start(
+        "spec.routing.by",
+        what,
+        &is_same_kind,
+    ));
+    all
 }
 
 /// Returns the LoadTarget CRD.

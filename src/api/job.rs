@@ -47,7 +47,7 @@ use super::{
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].status"
     ),
-    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Status", type_ = "string", json_path = ".status.summary"),
     printcolumn(
         name = "Pods",
         type_ = "integer",
@@ -79,6 +79,12 @@ use super::{
         name = "Age",
         type_ = "date",
         json_path = ".metadata.creationTimestamp"
+    ),
+    printcolumn(
+        name = "Phase",
+        type_ = "string",
+        json_path = ".status.phase",
+        priority = "1"
     ),
     printcolumn(
         name = "Target",
@@ -212,16 +218,7 @@ impl RoutineLoadJobSpec {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [rules::rule(
-    "has(self.groupId) == has(oldSelf.groupId)",
-    &rules::immutable_message("consumer group"),
-), rules::rule(
-    "has(self.endAt) == has(oldSelf.endAt) && has(self.endOffsets) == has(oldSelf.endOffsets)",
-    &rules::immutable_message("end"),
-), rules::rule(
-    "has(self.topic) == has(oldSelf.topic)",
-    &rules::immutable_message("topic"),
-), json!({
+#[schemars(extend("x-kubernetes-validations" = [json!({
     "rule": "has(self.topic) || has(self.topics) || has(self.topicPattern)",
     "message": "is required, unless topics or topicPattern is set",
     "fieldPath": ".topic",
@@ -235,11 +232,11 @@ pub struct Source {
     #[schemars(length(min = 1, max = 32))]
     pub brokers: Vec<Broker>,
 
-    /// The topic's name. Cannot change. Set one of topic, topics and topicPattern.
+    /// The topic's name. Cannot change once the job has started. Set one of topic, topics and topicPattern.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(
         length(min = 1, max = 249),
-        extend("x-kubernetes-validations" = [rules::kafka_name(), rules::immutable("topic")])
+        extend("x-kubernetes-validations" = [rules::kafka_name()])
     )]
     pub topic: Option<String>,
     /// Several topics. One that is added later is read from its beginning.
@@ -278,24 +275,24 @@ pub struct Source {
     pub allow_duplicate_rows: bool,
 
     /// Makes the job a backfill, which loads what lies before this and finishes as Completed: an
-    /// RFC 3339 time, or Latest for the topic's end at the job's first start. Cannot change.
+    /// RFC 3339 time, or Latest for the topic's end at the job's first start. Cannot change once the job has started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 40), extend("x-kubernetes-validations" = [position_rule(&["Latest"]), rules::immutable("end")]))]
+    #[schemars(length(max = 40), extend("x-kubernetes-validations" = [position_rule(&["Latest"])]))]
     pub end_at: Option<String>,
 
     /// Makes the job a backfill: the first offset not to load, by partition number. Wins over
-    /// endAt. With no endAt, the other partitions load nothing. Cannot change.
+    /// endAt. With no endAt, the other partitions load nothing. Cannot change once the job has started.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 4096, "x-kubernetes-validations" = end_offsets_rules()))]
+    #[schemars(extend("maxProperties" = 4096, "x-kubernetes-validations" = offsets_rules("offsets must not be negative; use endAt for Latest")))]
     pub end_offsets: BTreeMap<String, i64>,
 
     /// The consumer group that holds the job's progress. If unset, it is the target's groupPrefix,
     /// the job's namespace and its name, joined by dots. To rename a job, delete it and give the
-    /// new one the old one's status.groupId. Cannot change.
+    /// new one the old one's status.groupId. Once the job has started, it can be set only to the group in use.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(
         length(min = 1, max = 249),
-        extend("x-kubernetes-validations" = [rules::printable(), rules::immutable("consumer group")])
+        extend("x-kubernetes-validations" = [rules::printable()])
     )]
     pub group_id: Option<String>,
 
@@ -355,12 +352,6 @@ fn default_start() -> String {
     "Earliest".into()
 }
 
-fn end_offsets_rules() -> Vec<Value> {
-    let mut all = offsets_rules("offsets must not be negative; use endAt for Latest");
-    all.push(rules::immutable("end"));
-    all
-}
-
 /// The CEL rule that limits `source.properties` to the allowed librdkafka settings.
 fn properties_rule() -> Value {
     rules::rule(
@@ -386,31 +377,27 @@ pub struct Broker(
 // `spec.target`: the table that the job loads, and the LoadTarget that holds the table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [rules::rule(
-    "has(self.table) == has(oldSelf.table)",
-    &rules::immutable_message("table"),
-)]))]
 pub struct Destination {
-    /// The LoadTarget's name. It must admit this job's namespace. Cannot change.
+    /// The LoadTarget's name. It must admit this job's namespace. Cannot change once the job has started.
     #[schemars(
         length(max = 253),
-        extend("x-kubernetes-validations" = [rules::object_name(), rules::immutable("target")])
+        extend("x-kubernetes-validations" = [rules::object_name()])
     )]
     pub name: String,
 
-    /// The table's database. Cannot change.
+    /// The table's database. Cannot change once the job has started.
     #[schemars(
         length(min = 1, max = 256),
-        extend("x-kubernetes-validations" = [rules::printable(), rules::immutable("database")])
+        extend("x-kubernetes-validations" = [rules::printable()])
     )]
     pub database: String,
 
-    /// The table, which must exist unless schema.createTable is set. Cannot change. Leave it out with
+    /// The table, which must exist unless schema.createTable is set. Cannot change once the job has started. Leave it out with
     /// `routing`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(
         length(min = 1, max = 256),
-        extend("x-kubernetes-validations" = [rules::printable(), rules::immutable("table")])
+        extend("x-kubernetes-validations" = [rules::printable()])
     )]
     pub table: Option<String>,
 

@@ -24,10 +24,6 @@ use super::{
 #[schemars(extend("x-kubernetes-validations" = [
     rules::rule("has(self.path) == (has(self.by) && self.by == 'Path')", "path goes with by: Path, which needs it"),
     rules::rule("has(self.header) == (has(self.by) && self.by == 'Header')", "header goes with by: Header, which needs it"),
-    rules::rule(
-        "(!has(self.by) || self.by == 'Topic') == (!has(oldSelf.by) || oldSelf.by == 'Topic')",
-        &rules::immutable_message("choice between routing by topic and by message"),
-    ),
 ]))]
 pub struct Routing {
     /// What the routes are matched against. Topic (if unset) is the topic's name. The others are for a

@@ -14,13 +14,21 @@ pub fn matches(pattern: &str, message: &str) -> Value {
     rule(&format!("self.matches(r'^({pattern})$')"), message)
 }
 
-/// A rule that the field cannot change. `what` names the field in the message.
-pub fn immutable(what: &str) -> Value {
-    rule("self == oldSelf", &immutable_message(what))
+/// A rule on a whole job, that `is_unchanged` holds once the job has started. Until then no progress depends on
+/// the field at `path`, and a typo in it can be corrected. `what` names the field in the message.
+pub fn fixed_by_start(path: &str, what: &str, is_unchanged: &str) -> Value {
+    json!({
+        "rule": format!("!has(oldSelf.status) || !has(oldSelf.status.start) || ({is_unchanged})"),
+        "message": format!("the {what} cannot change once the job has started, since its progress depends on it; create another job"),
+        "fieldPath": format!(".{path}"),
+    })
 }
 
-pub fn immutable_message(what: &str) -> String {
-    format!("the {what} cannot change, since the job's progress depends on it; create another job")
+/// A CEL condition that an edit neither sets, removes nor changes the field at `path`.
+pub fn is_unchanged(path: &str) -> String {
+    format!(
+        "has(self.{path}) ? has(oldSelf.{path}) && self.{path} == oldSelf.{path} : !has(oldSelf.{path})"
+    )
 }
 
 /// A rule that the string is a valid name for a Kubernetes object.

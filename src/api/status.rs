@@ -7,7 +7,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use routineload_core::{
     Reason,
-    checkpoint::start::Started,
+    checkpoint::{marker::LeftOutCounts, start::Started},
     wire::slot_status::{JobActivity, JobDiagnosis, JobSlots, PoolStatus},
 };
 use schemars::JsonSchema;
@@ -33,6 +33,9 @@ pub mod phase {
     pub const COMPLETED: &str = "Completed";
 }
 
+/// The most entries of a job's `status.positions`.
+pub const MAX_POSITIONS: usize = 100;
+
 /// What the operator last saw of the job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -44,6 +47,15 @@ pub struct JobStatus {
     /// Pending, Running, Suspended, Stalled, or for a backfill Completed. More may come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
+
+    /// The phase, or what holds the job up and why, such as Halted:BadRow, Stalled:LoginRefused or
+    /// Retrying:KafkaUnreachable. It is for people; scripts should read the conditions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<String>,
+
+    /// The Lease of the operator that wrote this status, as namespace/name. It shows whether one still runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator_lease: Option<String>,
 
     /// The consumer group that holds the job's progress.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -65,6 +77,15 @@ pub struct JobStatus {
     /// How far the table is behind the topic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lag: Option<Lag>,
+
+    /// Where the job is in each partition, and where each table of a mixed topic is that has fallen behind
+    /// the others: the 100 that are furthest behind.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub positions: Vec<Position>,
+
+    /// The rows that the job has loaded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loaded: Option<Loaded>,
 
     /// How far a job with an end has got.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -101,6 +122,10 @@ pub struct JobStatus {
     /// The offsets that the job has passed without loading them, since its first start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub left_out: Option<LeftOut>,
+
+    /// When errors.onBadRow was last seen to have skipped or dead-lettered a message.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_bad_row: Option<Time>,
 
     /// What does not stop the job, but may leave its table wrong or incomplete. Each entry stays
     /// until its cause is gone.
@@ -240,6 +265,47 @@ pub struct Lag {
     pub stale: bool,
 }
 
+/// The job's progress in one partition.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Position {
+    /// The topic, if the job has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
+    /// The table, if the job has several. In a mixed topic, the entry without one stands for all other tables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+    /// The partition's number.
+    pub partition: i32,
+    /// The next offset to load.
+    pub offset: i64,
+    /// The offset after the last message that can be read.
+    pub end_offset: i64,
+    /// The offsets that Kafka still holds and that are not loaded yet.
+    pub lag: i64,
+    /// The age of the oldest of them. Absent for a mixed topic's tables, unless they are furthest behind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lag_seconds: Option<i64>,
+    /// The offsets beyond endOffset that a producer's open transaction has held back for longer than maxLag.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_back: Option<i64>,
+    /// When the operator last saw `offset` advance. It looks every 5 seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_commit: Option<Time>,
+    /// The partition's share of status.leftOut, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<LeftOut>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Loaded {
+    /// The rows in the batches that loaders have reported, deletes included. It misses some around a crash,
+    /// or while the operator is away; `routineload audit` gives exact figures.
+    pub rows: i64,
+    /// When the count began.
+    pub since: Time,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TablesStatus {
@@ -270,6 +336,9 @@ pub struct TableProblem {
     pub table: Option<String>,
     /// The topic.
     pub topic: String,
+    /// The partition that is halted, or one of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition: Option<i32>,
     /// The cause in a word, such as BadRow, TableNotFound or MaxLagExceeded. More may come.
     pub reason: String,
     /// The cause, and what to do.
@@ -385,6 +454,17 @@ pub struct Reject {
 
     /// What was wrong with it.
     pub reason: String,
+}
+
+impl From<LeftOutCounts> for LeftOut {
+    fn from(counts: LeftOutCounts) -> Self {
+        let signed = |count: u64| count.try_into().unwrap_or(i64::MAX);
+        Self {
+            skipped: signed(counts.skipped),
+            dead_lettered: signed(counts.dead_lettered),
+            lost: signed(counts.lost),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -122,7 +122,7 @@ impl JobRef {
 }
 
 /// Reads the job, its target and its Secrets from the API server.
-async fn find_in_cluster(client: Client, name: &str) -> anyhow::Result<ResolvedJob> {
+pub async fn find_in_cluster(client: Client, name: &str) -> anyhow::Result<ResolvedJob> {
     let namespace = client.default_namespace().to_owned();
     let jobs = Api::<RoutineLoadJob>::default_namespaced(client.clone());
     let job = get(&jobs, name, format!("RoutineLoadJob {namespace}/{name}")).await?;

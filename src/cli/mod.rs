@@ -10,6 +10,7 @@ mod explain;
 mod import;
 pub mod job_ref;
 mod operator;
+mod peek;
 mod redrive;
 mod run;
 mod secret_reload;
@@ -35,8 +36,10 @@ enum Command {
     Run(run::Args),
     /// Validate manifests as the API server would and, with --live, try them on Kafka and the table
     Check(check::Args),
-    /// Say why a job is behind, or who holds a target's slots
+    /// Say why a job is behind, who holds a target's slots, or which jobs need attention
     Explain(explain::Args),
+    /// Show one message of a job's topic, and the rows or the error that it gives
+    Peek(peek::Args),
     /// Load a job's dead letters after a fix, each once
     Redrive(redrive::Args),
     /// Compare a job's topic with its table, and account for every offset
@@ -98,6 +101,7 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Run(args) => run::standalone(args).await,
         Command::Check(args) => Box::pin(check::run(args)).await,
         Command::Explain(args) => explain::run(args).await,
+        Command::Peek(args) => Box::pin(peek::run(args)).await,
         Command::Redrive(args) => redrive::run(args).await,
         Command::Audit(args) => audit::run(args).await,
         Command::Import(args) => import::run(args).await,

@@ -99,6 +99,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .context("cannot find a cluster; run the operator in a pod, or set KUBECONFIG")?;
     let settings = Settings {
         namespace: client.default_namespace().to_owned(),
+        lease: args.lease.clone(),
         status_interval: args.status_interval.0,
         loader: LoaderSettings {
             image: args.loader_image,

@@ -36,6 +36,8 @@ use url::Url;
 pub struct Settings {
     /// The operator's namespace, which holds the Secrets that targets name.
     pub namespace: String,
+    /// The name of the Lease by which the operator's pods elect a leader, if they do.
+    pub lease: Option<String>,
     /// The least time between two status writes that only refresh figures.
     pub status_interval: Duration,
     pub loader: LoaderSettings,

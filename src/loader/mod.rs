@@ -69,7 +69,7 @@ use self::{
     metrics::Metrics, session::Session, startup::Startup, stop_offsets::StopOffsets,
     telemetry::Telemetry,
 };
-use crate::warehouse::CredentialsSource;
+use crate::{telemetry::progress::Progress, warehouse::CredentialsSource};
 
 /// Leaving the group only spares the other members a session timeout, so it is not worth a long wait.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -151,6 +151,7 @@ pub struct Loader {
     until_caught_up: bool,
     /// Where `--until-caught-up` stops. They are kept from the first session to the next.
     stop_offsets: ByTopic<StopOffsets>,
+    progress: Progress,
     /// When the topics are next looked over.
     review_at: Instant,
     /// Why the last startup failed or the last session ended, until the group has been joined again.
@@ -238,6 +239,7 @@ impl Loader {
             known_topics,
             until_caught_up,
             stop_offsets: ByTopic::new(),
+            progress: Progress::new("loading"),
             review_at: Instant::now(),
             last_error: None,
             failures: 0,
@@ -301,7 +303,13 @@ impl Loader {
         }
         if is_review_due {
             self.review_at = now + REVIEW_INTERVAL;
-            self.telemetry.observe(&self.report());
+            let report = self.report();
+            self.telemetry.observe(&report);
+            if self.until_caught_up && self.progress.is_shown() {
+                let left =
+                    StopOffsets::left(&self.stop_offsets, &self.job.plan, &report.partitions);
+                self.progress.set_left(left);
+            }
         }
         if self.operator.is_some()
             && self.dispatcher.heartbeat_is_due(now)

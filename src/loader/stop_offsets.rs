@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use routineload_core::{
-    ByTopic, Fault, Handling, Offset, Partition, Reason,
+    ByTopic, Fault, Handling, JobPlan, Offset, Partition, Reason,
     bad_rows::redrive::Selection,
     checkpoint::{backfill::BackfillProgress, marker::Marker, start::Started},
     config::plan::Source,
@@ -61,6 +61,21 @@ impl StopOffsets {
     /// The partition's stop offset. It is 0 for a partition that was added since.
     pub fn end(&self, partition: Partition) -> Offset {
         self.ends.get(&partition).copied().unwrap_or(0)
+    }
+
+    /// How many offsets lie between these partitions' positions and their stop offsets.
+    pub fn left(topics: &ByTopic<Self>, plan: &JobPlan, partitions: &[PartitionReport]) -> u64 {
+        let by_key: BTreeMap<_, _> = topics
+            .iter()
+            .map(|(name, stop)| (plan.topic_key(name), stop))
+            .collect();
+        let left = |report: &PartitionReport| {
+            let end = by_key
+                .get(&report.partition.topic)?
+                .end(report.partition.number.into());
+            u64::try_from(end - report.loaded_to?).ok()
+        };
+        partitions.iter().filter_map(left).sum()
     }
 
     /// Whether every partition of these topics has reached its stop offset. It reads the committed offsets,

@@ -1,5 +1,6 @@
 //! Sets up logging, and serves the kubelet's probes and the Prometheus metrics.
 
+pub mod progress;
 #[cfg(test)]
 mod tests;
 

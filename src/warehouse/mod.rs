@@ -40,7 +40,7 @@ mod verified_nodes;
 use std::collections::BTreeMap;
 
 use routineload_core::{
-    Fault,
+    Fault, Reason,
     config::{
         plan::{Destination, Endpoints},
         rows::{Dialect, RowPlan},
@@ -203,7 +203,17 @@ impl Warehouse {
 
     /// Checks the credentials, and that the database and the table exist. Commits nothing.
     pub async fn check_table(&self, destination: &Destination) -> Result<(), Fault> {
-        on_engine!(self, engine => engine.check_table(destination).await)
+        let checked = on_engine!(self, engine => engine.check_table(destination).await);
+        // A frontend checks the grant first, so it denies access to a mistyped name, and does not say to which.
+        checked.map_err(|fault| match fault.reason {
+            Reason::WarehouseAccessDenied => {
+                let Destination { database, table, .. } = destination;
+                let cause = fault.message.trim_end_matches('.');
+                let message = format_args!("{cause}. The table is {database}.{table}; if that name is wrong, correct target.database or target.table");
+                Fault::new(fault.reason, message).with_detail(fault.detail.clone())
+            }
+            _ => fault,
+        })
     }
 
     /// Reads the table's schema. Returns `None` only if this user is denied every way of reading it.

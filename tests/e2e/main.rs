@@ -16,6 +16,7 @@ mod logins;
 mod manual;
 mod many_tables;
 mod monitoring;
+mod on_call;
 mod pods;
 mod progress;
 mod protobuf;

@@ -87,7 +87,7 @@ fn tables_are_created_and_fail_alone_and_a_new_topic_restarts_nothing() {
     users.produce([Message::new("{"), event(3)]);
     let message = wait_problem(&job, &users, "BadRow");
     assert!(
-        message.contains(&format!("topic: {}", users.name())),
+        message.contains(&format!("topic: {:?}", users.name())),
         "{message}"
     );
     orders.produce([event(5)]);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Fixture, Job, api::text, message};
 
-/// Each "set a.b: VALUE" in a message, as a patch of the spec.
+/// Each "set a.b: VALUE" or "add to a.b: VALUE" in a message, as a patch of the spec.
 fn edits_named_in(message: &str) -> Vec<Value> {
     let edit = |rest: &str| {
         let (field, rest) = rest.split_once(": ")?;
@@ -24,7 +24,7 @@ fn edits_named_in(message: &str) -> Vec<Value> {
         };
         Some(json!({outer: {inner: serde_saphyr::from_str::<Value>(value).ok()?}}))
     };
-    let message = message.replace("Set ", "set ");
+    let message = message.replace("Set ", "set ").replace("add to ", "set ");
     let edits: Vec<_> = message.split("set ").filter_map(edit).collect();
     assert!(!edits.is_empty(), "no edit is named in: {message}");
     edits
@@ -157,9 +157,11 @@ fn retention_is_warned_of_and_then_halts_with_the_range_that_it_took() {
     job.wait_rows_so_far(0..20);
 
     let edit = edits_named_in(&halts[0]).remove(0);
+    let skip = &edit["errors"]["skip"];
+    let id = text(&skip[0]["topicId"]);
     assert_eq!(
-        edit["errors"]["skip"],
-        json!([{"partition": 0, "from": 10, "to": 39}])
+        *skip,
+        json!([{"partition": 0, "from": 10, "to": 39, "topicId": id}])
     );
     job.edit(edit);
     job.wait_rows(0..30);

@@ -169,12 +169,17 @@ fn topics_routes_and_tables_that_contradict_each_other_are_refused() {
 }
 
 #[test]
-fn what_progress_depends_on_cannot_change() {
-    let fixture = Fixture::bare("frozen");
-    let plain = fixture.draft("plain");
-    let named = fixture.draft("named");
-    plain.apply(json!({}));
-    named.apply(json!({"source": {"groupId": "g"}}));
+fn what_progress_depends_on_cannot_change_once_the_job_has_started() {
+    let fixture = Fixture::new("frozen");
+    let plain = fixture.job("plain", 1, json!({}));
+    let named = fixture.job(
+        "named",
+        1,
+        json!({"source": {"groupId": fixture.namespace}}),
+    );
+    for job in [&plain, &named] {
+        job.wait("the start", |status| status["start"].is_object());
+    }
     for (job, spec, what) in [
         (&plain, json!({"source": {"topic": "other"}}), "topic"),
         (
@@ -192,6 +197,8 @@ fn what_progress_depends_on_cannot_change() {
             json!({"source": {"groupId": null}}),
             "consumer group",
         ),
+        (&plain, json!({"source": {"endAt": "Latest"}}), "end"),
+        (&plain, json!({"source": {"endOffsets": {"0": 5}}}), "end"),
         (&plain, json!({"target": {"name": "other"}}), "target"),
         (&plain, json!({"target": {"database": "other"}}), "database"),
         (&plain, json!({"target": {"table": "other"}}), "table"),
@@ -201,7 +208,6 @@ fn what_progress_depends_on_cannot_change() {
     }
     named.edit(json!({"batch": {"maxBytes": 4096}, "target": {"secretRef": {"name": "other"}}}));
 
-    fixture.apply_target(json!({}));
     let prefix = json!({"spec": {"groupPrefix": "other"}});
     let reply = api::try_patch(&fixture.target_path(), &prefix);
     assert_refused(reply, &prefix, "the prefix cannot change");
@@ -225,7 +231,11 @@ fn kubectl_explains_lists_and_scales_a_job() {
         assert!(selected.contains("orders"), "{selected}");
     }
     let row: Vec<_> = listed.lines().nth(1).unwrap().split_whitespace().collect();
-    assert_eq!(row[..4], ["orders", "False", "Stalled", "0"], "{listed}");
+    assert_eq!(
+        row[..4],
+        ["orders", "False", "Stalled:TargetNotFound", "0"],
+        "{listed}"
+    );
 
     fixture.kubectl(&["scale", "rlj/orders", "--replicas=7"]);
     let scale = api::get(&format!("{}/scale", job.path()));

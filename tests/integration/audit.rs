@@ -162,6 +162,7 @@ fn a_table_that_cannot_show_it_says_why() {
     let mut rig = Rig::with_table("audit-merged", 1, &format!("{columns} UNIQUE KEY (id)"));
     assert_mentions(&why(&rig), &["cannot verify", "metadataColumns"]);
     stamp(&mut rig);
+    rig.edit(json!({"columns": [{"name": "n"}, {"name": "id", "expression": "n + 1"}]}));
     assert_mentions(&why(&rig), &["cannot verify", "unique key"]);
     rig.warehouse.frontend(0).kill();
     assert_mentions(&why(&rig), &["cannot verify", "query port"]);
@@ -269,5 +270,82 @@ fn a_row_that_the_table_refused_and_the_job_skipped_cannot_be_told_from_a_lost_o
     assert_eq!(
         findings(&audit(&rig, &[], "Failed")),
         ["0 Gap 2-2", "0 Gap 4-4"]
+    );
+}
+
+/// A job that applies Debezium's events to a table with a unique key.
+fn keyed(name: &str, partitions: i32) -> Rig {
+    let table = "(id BIGINT NOT NULL, shop VARCHAR(20) NOT NULL, _partition INT, _offset BIGINT) UNIQUE KEY (id, shop)";
+    let mut rig = Rig::with_table(name, partitions, table);
+    stamp(&mut rig);
+    rig.edit(json!({"format": {"envelope": "Debezium"}}));
+    rig
+}
+
+fn change(op: &str, id: i64) -> Message {
+    let image = if op == "d" { "before" } else { "after" };
+    Message::new(json!({"op": op, image: {"id": id, "shop": "o'b"}}).to_string()).partition(0)
+}
+
+#[test]
+fn a_keyed_table_must_hold_the_last_change_of_each_key() {
+    let rig = keyed("audit-keyed", 1);
+    let changes = [
+        ("c", 1),
+        ("c", 2),
+        ("c", 3),
+        ("c", 4),
+        ("u", 1),
+        ("d", 2),
+        ("u", 3),
+        ("u", 3),
+    ];
+    rig.topic.produce(changes.map(|(op, id)| change(op, id)));
+    rig.catch_up();
+    let report = audit(&rig, &[], "Verified");
+    assert_eq!(
+        totals(&report),
+        json!({"offsets": 8, "loaded": 4, "replaced": 4})
+    );
+    // The table has moved on from the audited range, as it does under a running job.
+    assert_eq!(
+        totals(&audit(&rig, &["--to", "3"], "Verified")),
+        json!({"offsets": 4, "loaded": 1, "replaced": 3})
+    );
+
+    // An insert, an update and a delete are undone. The change that is not loaded yet excuses none of them.
+    rig.topic.produce([change("u", 4)]);
+    rig.warehouse.execute(
+        "DELETE FROM shop.events WHERE id IN (1, 4);
+         INSERT INTO shop.events VALUES (1, 'o''b', 0, 0), (2, 'o''b', 0, 1)",
+    );
+    assert_eq!(
+        findings(&audit(&rig, &[], "Failed")),
+        ["0 Gap 3-4", "0 Stale 0-1"]
+    );
+    let ended = text(&rig, &[]);
+    assert_mentions(
+        &ended.stdout,
+        &["REPLACED  STALE", "partition 0: 2 stale: 0-1\n"],
+    );
+    assert_mentions(&ended.stderr, &["of 8 offsets, 2 missing and 2 stale"]);
+
+    // The row that the delete left behind is now older than anything in Kafka.
+    rig.topic.delete_records_before(0, 5);
+    assert_eq!(findings(&audit(&rig, &[], "Failed")), ["0 Gap 5-5"]);
+    rig.warehouse
+        .execute("DELETE FROM shop.events WHERE id = 2");
+    audit(&rig, &[], "Verified");
+}
+
+#[test]
+fn a_key_in_two_partitions_has_no_last_change() {
+    let rig = keyed("audit-unordered", 2);
+    rig.topic
+        .produce([change("c", 1), change("c", 2), change("u", 1).partition(1)]);
+    rig.catch_up();
+    assert_eq!(
+        findings(&audit(&rig, &[], "CannotVerify")),
+        ["0 Unordered 0-0", "1 Unordered 0-0"]
     );
 }

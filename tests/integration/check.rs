@@ -161,7 +161,7 @@ fn live_shows_the_rows_and_what_the_warehouse_would_pass_over_in_silence() {
     assert_mentions(
         &report,
         &[
-            "partition 0 offset 0 gives 1 row:",
+            "partition 0 offset 0 gives 1 row, before the job's filter:",
             r#"{"id":1,"qty":2,"colour":"\u001b[31m"}"#,
             "partition 0 offset 1 gives no row",
             "warning  the table has no column for: colour",
@@ -327,4 +327,54 @@ fn live_shows_the_event_that_would_halt_and_then_that_select_leaves_it_out() {
     );
     rig.edit(json!({"select": [{"path": "$$.table", "in": ["items"]}]}));
     assert_mentions(&live(&rig, 0), &["offset 0 is left out by select"]);
+}
+
+#[test]
+fn a_subfolder_that_is_not_read_is_named() {
+    let ended = shell(
+        &[("job.yaml", JOB)],
+        r#"mkdir more .git && "$0" check -f ."#,
+    );
+    assert_eq!(
+        (ended.code, ended.stdout.matches("was not read").count()),
+        (Some(0), 1)
+    );
+    assert_mentions(&ended.stdout, &["the folder ./more was not read"]);
+}
+
+#[test]
+fn samples_show_which_rows_a_filter_drops_and_are_shown_without_a_table() {
+    let mut rig = Rig::new("check-filter", 1);
+    rig.edit(json!({"where": "id <> 1"}));
+    rig.produce(0..3);
+    let shown = rig.command(&["check", "--live"]).stdout;
+    assert_mentions(
+        &shown,
+        &["partition 0 offset 1: the filter leaves out 1 row"],
+    );
+    assert_eq!(shown.matches("the filter leaves out").count(), 1, "{shown}");
+
+    rig.warehouse.execute("DROP TABLE shop.events");
+    let ended = rig.command(&["check", "--live"]);
+    assert_eq!(ended.code, Some(1));
+    assert_mentions(&ended.stdout, &["Create the table", r#"{"id":2}"#]);
+}
+
+#[test]
+fn a_wrong_engine_is_named() {
+    for (release, wrong, cause) in [
+        (
+            standin::Release::Doris,
+            "StarRocks",
+            "answers as Doris does",
+        ),
+        (standin::Release::StarRocks, "Doris", "may not be Doris"),
+    ] {
+        let mut rig = Rig::new_on(release, "wrong-engine", 1);
+        rig.manifest.target["spec"]["engine"] = json!(wrong);
+        assert_mentions(
+            &rig.command(&["check", "--live"]).stdout,
+            &[cause, "the LoadTarget's engine"],
+        );
+    }
 }

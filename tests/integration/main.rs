@@ -18,6 +18,7 @@ mod layering;
 mod loading;
 mod many_tables;
 mod outcomes;
+mod peek;
 mod readers;
 mod replay;
 mod security;

@@ -19,8 +19,8 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.phase
-      name: Phase
+    - jsonPath: .status.summary
+      name: Status
       type: string
     - jsonPath: .status.concurrency.current
       name: Pods
@@ -46,6 +46,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.phase
+      name: Phase
+      priority: 1
+      type: string
     - jsonPath: .spec.target.name
       name: Target
       priority: 1
@@ -2423,12 +2427,6 @@ spec:
                   rule: has(self.path) == (has(self.by) && self.by == 'Path')
                 - message: "header goes with by: Header, which needs it"
                   rule: has(self.header) == (has(self.by) && self.by == 'Header')
-                - message: >-
-                    the choice between routing by topic and by message cannot change, since the
-                    job's progress depends on it; create another job
-                  rule: >-
-                    (!has(self.by) || self.by == 'Topic') == (!has(oldSelf.by) || oldSelf.by ==
-                    'Topic')
               schema:
                 description: >-
                   Whether the job creates its table, and what happens when the messages have a
@@ -2605,22 +2603,18 @@ spec:
                     - message: may hold only printable ASCII, with no spaces
                       rule: self.matches(r'^([!-~]*)$')
                   endAt:
-                    description: "Makes the job a backfill, which loads what lies before this and finishes as Completed: an RFC 3339 time, or Latest for the topic's end at the job's first start. Cannot change."
+                    description: "Makes the job a backfill, which loads what lies before this and finishes as Completed: an RFC 3339 time, or Latest for the topic's end at the job's first start. Cannot change once the job has started."
                     maxLength: 40
                     type: string
                     x-kubernetes-validations:
                     - message: must be Latest, or an RFC 3339 time such as 2026-01-31T08:00:00Z
                       rule: >-
                         self.matches(r'^(Latest|[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?(Z|[+-][01][0-9]:[0-5][0-9]))$')
-                    - message: >-
-                        the end cannot change, since the job's progress depends on it; create another
-                        job
-                      rule: self == oldSelf
                   endOffsets:
                     additionalProperties:
                       format: int64
                       type: integer
-                    description: "Makes the job a backfill: the first offset not to load, by partition number. Wins over endAt. With no endAt, the other partitions load nothing. Cannot change."
+                    description: "Makes the job a backfill: the first offset not to load, by partition number. Wins over endAt. With no endAt, the other partitions load nothing. Cannot change once the job has started."
                     maxProperties: 4096
                     type: object
                     x-kubernetes-validations:
@@ -2628,25 +2622,18 @@ spec:
                       rule: self.all(p, p.matches('^([^/]+/)?(0|[1-9][0-9]{0,8})$'))
                     - message: offsets must not be negative; use endAt for Latest
                       rule: self.all(p, self[p] >= 0)
-                    - message: >-
-                        the end cannot change, since the job's progress depends on it; create another
-                        job
-                      rule: self == oldSelf
                   groupId:
                     description: >-
                       The consumer group that holds the job's progress. If unset, it is the target's
                       groupPrefix, the job's namespace and its name, joined by dots. To rename a job,
-                      delete it and give the new one the old one's status.groupId. Cannot change.
+                      delete it and give the new one the old one's status.groupId. Once the job has
+                      started, it can be set only to the group in use.
                     maxLength: 249
                     minLength: 1
                     type: string
                     x-kubernetes-validations:
                     - message: must not hold control characters
                       rule: self.matches(r'^([^\x00-\x1f\x7f]*)$')
-                    - message: >-
-                        the consumer group cannot change, since the job's progress depends on it;
-                        create another job
-                      rule: self == oldSelf
                   maxMarkerBytes:
                     description: "The most that the brokers store as the metadata of a committed offset, which is where the job keeps its markers: their offset.metadata.max.bytes. If unset, 4096, which is Kafka's default."
                     format: int32
@@ -3037,17 +3024,15 @@ spec:
                     - message: "verifyHostname: false needs caSecretRef, since anyone can get a public authority's certificate"
                       rule: "!has(self.verifyHostname) || self.verifyHostname || has(self.caSecretRef)"
                   topic:
-                    description: The topic's name. Cannot change. Set one of topic, topics and topicPattern.
+                    description: >-
+                      The topic's name. Cannot change once the job has started. Set one of topic,
+                      topics and topicPattern.
                     maxLength: 249
                     minLength: 1
                     type: string
                     x-kubernetes-validations:
                     - message: may hold only letters, digits, '.', '_' and '-'
                       rule: self.matches(r'^([A-Za-z0-9._-]*)$')
-                    - message: >-
-                        the topic cannot change, since the job's progress depends on it; create another
-                        job
-                      rule: self == oldSelf
                   topicPattern:
                     description: >-
                       A regular expression that a topic's whole name must match, such as
@@ -3075,20 +3060,6 @@ spec:
                 - brokers
                 type: object
                 x-kubernetes-validations:
-                - message: >-
-                    the consumer group cannot change, since the job's progress depends on it;
-                    create another job
-                  rule: has(self.groupId) == has(oldSelf.groupId)
-                - message: >-
-                    the end cannot change, since the job's progress depends on it; create another
-                    job
-                  rule: >-
-                    has(self.endAt) == has(oldSelf.endAt) && has(self.endOffsets) ==
-                    has(oldSelf.endOffsets)
-                - message: >-
-                    the topic cannot change, since the job's progress depends on it; create another
-                    job
-                  rule: has(self.topic) == has(oldSelf.topic)
                 - fieldPath: .topic
                   message: is required, unless topics or topicPattern is set
                   rule: has(self.topic) || has(self.topics) || has(self.topicPattern)
@@ -3106,29 +3077,23 @@ spec:
                 description: The database to load, and the table unless `routing` chooses it.
                 properties:
                   database:
-                    description: The table's database. Cannot change.
+                    description: The table's database. Cannot change once the job has started.
                     maxLength: 256
                     minLength: 1
                     type: string
                     x-kubernetes-validations:
                     - message: must not hold control characters
                       rule: self.matches(r'^([^\x00-\x1f\x7f]*)$')
-                    - message: >-
-                        the database cannot change, since the job's progress depends on it; create
-                        another job
-                      rule: self == oldSelf
                   name:
-                    description: The LoadTarget's name. It must admit this job's namespace. Cannot change.
+                    description: >-
+                      The LoadTarget's name. It must admit this job's namespace. Cannot change once
+                      the job has started.
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
                     - message: "must be a Kubernetes name: lower-case letters, digits, '-' and '.'"
                       rule: >-
                         self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
-                    - message: >-
-                        the target cannot change, since the job's progress depends on it; create
-                        another job
-                      rule: self == oldSelf
                   secretRef:
                     description: >-
                       A Secret in the job's namespace with the keys username and password, for a user
@@ -3147,28 +3112,19 @@ spec:
                     type: object
                   table:
                     description: >-
-                      The table, which must exist unless schema.createTable is set. Cannot change.
-                      Leave it out with `routing`.
+                      The table, which must exist unless schema.createTable is set. Cannot change
+                      once the job has started. Leave it out with `routing`.
                     maxLength: 256
                     minLength: 1
                     type: string
                     x-kubernetes-validations:
                     - message: must not hold control characters
                       rule: self.matches(r'^([^\x00-\x1f\x7f]*)$')
-                    - message: >-
-                        the table cannot change, since the job's progress depends on it; create another
-                        job
-                      rule: self == oldSelf
                 required:
                 - database
                 - name
                 - secretRef
                 type: object
-                x-kubernetes-validations:
-                - message: >-
-                    the table cannot change, since the job's progress depends on it; create another
-                    job
-                  rule: has(self.table) == has(oldSelf.table)
               tombstones:
                 default: Ignore
                 description: >-
@@ -3297,6 +3253,11 @@ spec:
                     - slot
                     - warehouse
                     type: object
+                  rows:
+                    description: The rows that the warehouse loaded from those messages.
+                    format: uint64
+                    minimum: 0
+                    type: integer
                 required:
                 - batches
                 - bytes
@@ -3486,6 +3447,10 @@ spec:
                 - messages
                 - seconds
                 type: object
+              lastBadRow:
+                description: When errors.onBadRow was last seen to have skipped or dead-lettered a message.
+                format: date-time
+                type: string
               leftOut:
                 description: The offsets that the job has passed without loading them, since its first start.
                 properties:
@@ -3506,6 +3471,24 @@ spec:
                 - lost
                 - skipped
                 type: object
+              loaded:
+                description: The rows that the job has loaded.
+                properties:
+                  rows:
+                    description: >-
+                      The rows in the batches that loaders have reported, deletes included. It misses
+                      some around a crash, or while the operator is away; `routineload audit` gives
+                      exact figures.
+                    format: int64
+                    type: integer
+                  since:
+                    description: When the count began.
+                    format: date-time
+                    type: string
+                required:
+                - rows
+                - since
+                type: object
               observedGeneration:
                 default: -1
                 description: >-
@@ -3513,11 +3496,88 @@ spec:
                   has seen the job.
                 format: int64
                 type: integer
+              operatorLease:
+                description: >-
+                  The Lease of the operator that wrote this status, as namespace/name. It shows
+                  whether one still runs.
+                type: string
               phase:
                 description: >-
                   Pending, Running, Suspended, Stalled, or for a backfill Completed. More may
                   come.
                 type: string
+              positions:
+                description: "Where the job is in each partition, and where each table of a mixed topic is that has fallen behind the others: the 100 that are furthest behind."
+                items:
+                  description: The job's progress in one partition.
+                  properties:
+                    endOffset:
+                      description: The offset after the last message that can be read.
+                      format: int64
+                      type: integer
+                    heldBack:
+                      description: >-
+                        The offsets beyond endOffset that a producer's open transaction has held back
+                        for longer than maxLag.
+                      format: int64
+                      type: integer
+                    lag:
+                      description: The offsets that Kafka still holds and that are not loaded yet.
+                      format: int64
+                      type: integer
+                    lagSeconds:
+                      description: >-
+                        The age of the oldest of them. Absent for a mixed topic's tables, unless they
+                        are furthest behind.
+                      format: int64
+                      type: integer
+                    lastCommit:
+                      description: When the operator last saw `offset` advance. It looks every 5 seconds.
+                      format: date-time
+                      type: string
+                    leftOut:
+                      description: The partition's share of status.leftOut, if it has any.
+                      properties:
+                        deadLettered:
+                          description: Messages that went to the dead-letter topic.
+                          format: int64
+                          type: integer
+                        lost:
+                          description: Offsets that Kafka deleted before they were loaded.
+                          format: int64
+                          type: integer
+                        skipped:
+                          description: "Messages passed over by errors.skip, or by errors.onBadRow: Skip."
+                          format: int64
+                          type: integer
+                      required:
+                      - deadLettered
+                      - lost
+                      - skipped
+                      type: object
+                    offset:
+                      description: The next offset to load.
+                      format: int64
+                      type: integer
+                    partition:
+                      description: The partition's number.
+                      format: int32
+                      type: integer
+                    table:
+                      description: >-
+                        The table, if the job has several. In a mixed topic, the entry without one
+                        stands for all other tables.
+                      type: string
+                    topic:
+                      description: The topic, if the job has several.
+                      type: string
+                  required:
+                  - endOffset
+                  - lag
+                  - offset
+                  - partition
+                  type: object
+                type: array
               readerFallback:
                 description: >-
                   Why the loaders fetch with librdkafka's reader, which takes more CPU and
@@ -3610,6 +3670,12 @@ spec:
                 required:
                 - partitions
                 type: object
+              summary:
+                description: >-
+                  The phase, or what holds the job up and why, such as Halted:BadRow,
+                  Stalled:LoginRefused or Retrying:KafkaUnreachable. It is for people; scripts should read the
+                  conditions.
+                type: string
               table:
                 description: The table as it was last seen, to notice when it is dropped and created again.
                 properties:
@@ -3631,6 +3697,10 @@ spec:
                         message:
                           description: The cause, and what to do.
                           type: string
+                        partition:
+                          description: The partition that is halted, or one of them.
+                          format: int32
+                          type: integer
                         reason:
                           description: >-
                             The cause in a word, such as BadRow, TableNotFound or MaxLagExceeded. More may
@@ -3778,6 +3848,46 @@ spec:
           rule: has(self.spec.target.table) || has(self.spec.routing)
         - message: set spec.target.table or spec.routing, not both
           rule: "!has(self.spec.target.table) || !has(self.spec.routing)"
+        - fieldPath: .spec.source.topic
+          message: >-
+            the topic cannot change once the job has started, since its progress depends on
+            it; create another job
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.start) || (has(self.spec.source.topic) ? has(oldSelf.spec.source.topic) && self.spec.source.topic == oldSelf.spec.source.topic : !has(oldSelf.spec.source.topic))"
+        - fieldPath: .spec.source.endAt
+          message: >-
+            the end cannot change once the job has started, since its progress depends on
+            it; create another job
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.start) || (has(self.spec.source.endAt) ? has(oldSelf.spec.source.endAt) && self.spec.source.endAt == oldSelf.spec.source.endAt : !has(oldSelf.spec.source.endAt))"
+        - fieldPath: .spec.source.endOffsets
+          message: >-
+            the end cannot change once the job has started, since its progress depends on
+            it; create another job
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.start) || (has(self.spec.source.endOffsets) ? has(oldSelf.spec.source.endOffsets) && self.spec.source.endOffsets == oldSelf.spec.source.endOffsets : !has(oldSelf.spec.source.endOffsets))"
+        - fieldPath: .spec.target.name
+          message: >-
+            the target cannot change once the job has started, since its progress depends
+            on it; create another job
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.start) || (has(self.spec.target.name) ? has(oldSelf.spec.target.name) && self.spec.target.name == oldSelf.spec.target.name : !has(oldSelf.spec.target.name))"
+        - fieldPath: .spec.target.database
+          message: >-
+            the database cannot change once the job has started, since its progress depends
+            on it; create another job
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.start) || (has(self.spec.target.database) ? has(oldSelf.spec.target.database) && self.spec.target.database == oldSelf.spec.target.database : !has(oldSelf.spec.target.database))"
+        - fieldPath: .spec.target.table
+          message: >-
+            the table cannot change once the job has started, since its progress depends on
+            it; create another job
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.start) || (has(self.spec.target.table) ? has(oldSelf.spec.target.table) && self.spec.target.table == oldSelf.spec.target.table : !has(oldSelf.spec.target.table))"
+        - fieldPath: .spec.source.groupId
+          message: >-
+            the consumer group cannot change once the job has started, since its progress
+            depends on it; create another job
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.start) || ((has(self.spec.source.groupId) ? has(oldSelf.spec.source.groupId) && self.spec.source.groupId == oldSelf.spec.source.groupId : !has(oldSelf.spec.source.groupId)) || (has(self.spec.source.groupId) && has(oldSelf.status.groupId) && self.spec.source.groupId == oldSelf.status.groupId))"
+        - fieldPath: .spec.routing.by
+          message: >-
+            the choice between routing by topic and by message cannot change once the job
+            has started, since its progress depends on it; create another job
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.start) || (!has(self.spec.routing) || !has(oldSelf.spec.routing) || (!has(self.spec.routing.by) || self.spec.routing.by == 'Topic') == (!has(oldSelf.spec.routing.by) || oldSelf.spec.routing.by == 'Topic'))"
     selectableFields:
     - jsonPath: .spec.target.name
     served: true

@@ -15,6 +15,11 @@ rules:
   - apiGroups: [routineload.dev]
     resources: [routineloadjobs/status, routineloadjobs/scale, loadtargets/status]
     verbs: [get]
+  # For `routineload explain`, to tell whether the operator is running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get]
 ---
 # No LoadTargets: whoever edits one chooses where its jobs' logins are sent.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -7,6 +7,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::OffsetRange;
+
 /// What a job does about a fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Handling {
@@ -67,7 +69,7 @@ macro_rules! reasons {
 reasons! {
     // The resources
     InvalidSpec: Stall, "Correct the spec.";
-    TargetNotFound: Stall, "Create the LoadTarget, or apply the job again with the right target.name.";
+    TargetNotFound: Stall, "Create the LoadTarget, or correct target.name if the job has not started.";
     NamespaceNotAllowed: Stall, "Ask the LoadTarget's owner to admit this namespace in its namespaceSelector.";
     SecretNotFound: Stall, "Create the Secret, or correct its name.";
     SecretInvalid: Stall, "Correct the Secret; `kubectl explain` on the field that names it lists its keys.";
@@ -93,14 +95,14 @@ reasons! {
     KafkaRefusedSettings: Stall, "Correct source.properties, or the broker setting that the error names.";
     KafkaDataUnreadable: Retry, "If the error persists, check the broker's log for a corrupt segment.";
     OffsetOutOfRange: Retry, "The partition's watermarks are checked next, and it halts if messages were lost.";
-    TopicNotFound: Stall, "Create the topic, or apply the job again with the right source.topic.";
+    TopicNotFound: Stall, "Create the topic, or correct source.topic if the job has not started.";
     NoRoute: Stall, "Add a route for it to routing.routes, with a table or with ignore: true.";
     RoutingChanged: Stall, "Undo the edit, and make it again once no table is behind.";
     TopicDeleted: Stall, "If it is gone for good, add a route for it with ignore: true, or leave it out of the job's topics.";
     TopicRecreated: Stall, "For a new topic, set errors.onTopicRecreated: Restart to load it from its beginning. For a mirror that doubles rows: put source.brokers back, suspend the job, and start a new job on the mirror.";
-    GroupInUse: Stall, "Stop the other consumer, or apply this job again with a source.groupId of its own.";
-    GroupHasOtherDestination: Stall, "Apply this job again with a source.groupId of its own, or delete the group if its job is gone for good.";
-    GroupHasOtherRange: Stall, "Apply this job again under another name, or with a source.groupId of its own.";
+    GroupInUse: Stall, "Stop the other consumer, or if this job has not started, give it a source.groupId of its own.";
+    GroupHasOtherDestination: Stall, "If this job has not started, give it a source.groupId of its own. Or delete the group, if its job is gone for good.";
+    GroupHasOtherRange: Stall, "If this job has not started, give it a source.groupId of its own. Otherwise undo the edit, and load the other range with a new job.";
     ReplayWaiting: Retry, "The operator stops the loaders itself; under routineload run, stop the job's other processes.";
     TimeNotReached: Stall, "Correct the time, or wait: the job continues by itself once that time has passed.";
     OffsetsMissing: Stall, "Find the last loaded offsets in the table, then delete the job and apply it again with source.startOffsets. Offsets from another Kafka cluster are not valid in a mirror.";
@@ -133,10 +135,11 @@ reasons! {
     BatchTooLarge: Split, "The batch is split; lower batch.maxBytes to avoid the retries.";
     RowsRejected: Split, "The batch is bisected to find the rejected messages.";
     AllRowsRejected: Retry, "The rows are retried for errors.holdFor, and then count as bad rows.";
-    LoginRefused: Stall, "Put the right username and password in the Secret.";
+    WrongEngine: Stall, "Correct the LoadTarget's engine, or its frontends.";
+    LoginRefused: Stall, "Put the right username and password in the Secret that target.secretRef names.";
     WarehouseAccessDenied: Stall, "Grant the user the privilege that the error names.";
-    DatabaseNotFound: Stall, "Create the database, or apply the job again with the right target.database.";
-    TableNotFound: Stall, "Create the table, or apply the job again with the right target.table.";
+    DatabaseNotFound: Stall, "Create the database, or correct target.database if the job has not started.";
+    TableNotFound: Stall, "Create the table, or correct target.table if the job has not started.";
     TableMismatch: Stall, "Change the job's columns or the table so that they match.";
     TableDropped: Stall, "Recover the table. Or set spec.replay from Earliest, and the job creates it again from what Kafka still holds.";
     SchemaChangeRunning: Retry, "The table's rows load once it has finished; no action is needed.";
@@ -149,10 +152,10 @@ reasons! {
     GroupCommitForced: Stall, "Turn group commit off for this table: it drops the label that each load is tracked by.";
     HeadersTooLarge: Stall, "Shorten the job's column list and expressions, or raise the server's header limit.";
 
-    // Halts of one partition. The fault's message gives the exact edit.
-    BadRow: Halt, "Fix the table or the mapping, or skip the message with errors.skip.";
-    TooManyBadRows: Halt, "Fix the table or the mapping, raise errors.maxBadRows, or skip the messages with errors.skip.";
-    MessagesLost: Halt, "Accept the loss with errors.skip, or with errors.onLostMessages: Skip.";
+    // Halts of one partition. The fault's message gives the exact edit; see also `Fault::skippable`.
+    BadRow: Halt, "Fix the table or the mapping, and the partition continues by itself.";
+    TooManyBadRows: Halt, "Fix the table or the mapping, or raise errors.maxBadRows.";
+    MessagesLost: Halt, "They can come only from another copy of the data. Raise the topic's retention, so that no more are lost.";
     RangeInDoubt: Halt, "Look in the table, then give the batch's outcome in recovery.batches.";
     OffsetBeyondEnd: Halt, "Set the offset to resume at in recovery.offsets.";
     OffsetReset: Halt, "Set the offset to resume at in recovery.offsets.";
@@ -162,7 +165,7 @@ reasons! {
     OtherSourceTable: Halt, "Name the table to load in select, such as {path: $$.table, in: [orders]}.";
     TooManyTablesBehind: Halt, "Fix the tables that status.tables lists, and the partition continues by itself.";
     TooManyTables: Halt, "Add routes that ignore or merge some of them, or divide the tables among several jobs.";
-    UnreadableRecordBatch: Halt, "Have a healthy replica lead the partition, or skip those offsets with errors.skip.";
+    UnreadableRecordBatch: Halt, "Have a healthy replica lead the partition.";
 
     // Warnings
     SeveralSourceTables: Warn, "Name the tables to load in select.";
@@ -218,6 +221,9 @@ impl Reason {
 /// The longest message of a fault. It leaves room for the advice within an Event's 1 kB note.
 const MAX_MESSAGE_BYTES: usize = 800;
 
+/// The longest message of a skippable halt. It leaves room for a table's or a topic's name before it.
+const MAX_SKIPPABLE_BYTES: usize = 720;
+
 /// An error: a reason that determines its handling, and a message for the user.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub struct Fault {
@@ -250,6 +256,8 @@ pub enum Detail {
     LabelNotFound { label: Box<str> },
     /// The clause of an `ALTER TABLE` that would fix the fault, and that only the user may decide to run.
     AlterClause(Box<str>),
+    /// The cause of a halt, and the offsets that `errors.skip` must name to end it.
+    Skippable(Box<(String, OffsetRange)>),
 }
 
 impl Fault {
@@ -259,6 +267,46 @@ impl Fault {
             message: one_line(&message.to_string(), MAX_MESSAGE_BYTES),
             detail: Detail::None,
         }
+    }
+
+    /// A halt that skipping `range` would end. Its message has the cause, the fix that loses nothing, and
+    /// last the entry for `errors.skip`.
+    pub fn skippable(reason: Reason, cause: impl fmt::Display, range: OffsetRange) -> Self {
+        let cause = one_line(&cause.to_string(), MAX_SKIPPABLE_BYTES);
+        Self::new(reason, "")
+            .with_detail(Detail::Skippable((cause, range).into()))
+            .in_topic(None, None)
+    }
+
+    /// Puts the topic's name and id into a skippable halt's entry. With the id, the entry never applies to a
+    /// recreated topic.
+    pub fn in_topic(self, name: Option<&str>, id: Option<&str>) -> Self {
+        let Detail::Skippable(skippable) = &self.detail else {
+            return self;
+        };
+        let (cause, range) = &**skippable;
+        let is_one = range.len() == 1;
+        let fields = [
+            name.map(|name| format!("topic: {name:?}")),
+            Some(format!("partition: {}", range.partition)),
+            Some(format!("from: {}", range.start)),
+            (!is_one).then(|| format!("to: {}", range.end - 1)),
+            id.map(|id| format!("topicId: {id:?}")),
+        ];
+        let fixes = format!(
+            "{} To go on without {}, add to errors.skip: [{{{}}}]",
+            self.reason.advice(),
+            if is_one { "that message" } else { "them" },
+            fields.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        );
+        let cause = one_line(cause, MAX_SKIPPABLE_BYTES.saturating_sub(fixes.len()));
+        let message = format_args!("{}. {fixes}", cause.trim_end_matches('.'));
+        Self::new(self.reason, message).with_detail(self.detail)
+    }
+
+    /// The advice that follows the message, unless the message ends with its own.
+    pub fn advice(&self) -> Option<&'static str> {
+        (!self.reason.is_skippable()).then(|| self.reason.advice())
     }
 
     pub fn with_detail(self, detail: Detail) -> Self {
@@ -274,7 +322,10 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cause = self.message.trim_end_matches('.');
-        write!(f, "{cause}. {}", self.reason.advice())
+        match self.advice() {
+            Some(advice) => write!(f, "{cause}. {advice}"),
+            None => f.write_str(cause),
+        }
     }
 }
 
@@ -304,13 +355,27 @@ mod tests {
     }
 
     #[test]
-    fn the_advice_offers_a_skip_exactly_where_one_helps() {
-        for &reason in Reason::ALL {
-            assert_eq!(
-                reason.is_skippable(),
-                reason.advice().contains("errors.skip"),
-                "{reason:?}"
+    fn a_skip_is_offered_once_and_last_and_is_never_cut() {
+        let range = |end| OffsetRange {
+            partition: 3.into(),
+            start: 7,
+            end,
+        };
+        let bad = Fault::skippable(Reason::BadRow, "offset 7 is bad.", range(8));
+        assert_eq!(
+            bad.in_topic(None, Some("id")).to_string(),
+            "offset 7 is bad. Fix the table or the mapping, and the partition continues by itself. \
+             To go on without that message, add to errors.skip: [{partition: 3, from: 7, topicId: \"id\"}]"
+        );
+        let topic = "t".repeat(249);
+        for &reason in Reason::ALL.iter().filter(|reason| reason.is_skippable()) {
+            let long = Fault::skippable(reason, "é".repeat(5000), range(10));
+            let text = long.in_topic(Some(&topic), Some("id")).to_string();
+            assert!(
+                text.starts_with("éé") && text.ends_with("from: 7, to: 9, topicId: \"id\"}]"),
+                "{text}"
             );
+            assert_eq!(text.matches("errors.skip").count(), 1);
         }
     }
 

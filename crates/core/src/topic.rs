@@ -152,6 +152,15 @@ pub struct OffsetRange {
 }
 
 impl OffsetRange {
+    /// The range of one offset.
+    pub fn one(partition: Partition, offset: Offset) -> Self {
+        Self {
+            partition,
+            start: offset,
+            end: offset.saturating_add(1),
+        }
+    }
+
     /// The number of offsets. There may be fewer messages, because compaction and Kafka's transaction
     /// markers leave gaps.
     pub fn len(&self) -> u64 {

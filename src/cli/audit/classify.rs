@@ -1,12 +1,15 @@
 //! Classifies each offset by comparing what the topic holds there with the table's rows for it. It does no I/O.
 //!
 //! An offset is loaded, dead-lettered, skipped, not a record, a gap (rows are missing), a double (there are too
-//! many rows), or unverified.
+//! many rows), or unverified. In a table with a unique key it may also be replaced by a later change, or stale: its
+//! row is there although it should have been replaced.
 
 use std::collections::BTreeMap;
 
 use routineload_core::{Offset, OffsetRange, Partition};
 use serde::Serialize;
+
+use super::keys::Expected;
 
 /// The most ranges that an [`OffsetList`] keeps. Its count includes the offsets beyond that.
 const MAX_RANGES_KEPT: usize = 1000;
@@ -35,6 +38,8 @@ pub enum UnverifiedReason {
     NotInLog,
     RowsWithoutMessage,
     RowsAndLetter,
+    Unordered,
+    Sequenced,
 }
 
 impl UnverifiedReason {
@@ -56,11 +61,18 @@ impl UnverifiedReason {
             Self::RowsAndLetter => {
                 "the message is in the table and also awaits redrive; audit again once redrive has finished"
             }
+            Self::Unordered => {
+                "the key has changes in several partitions or topics, so none is known to be its last"
+            }
+            Self::Sequenced => {
+                "the table's row is not from the key's last change, but its sequence column may have chosen it"
+            }
         }
     }
 }
 
 /// The class of one offset.
+#[derive(Clone, Copy)]
 enum Class {
     Loaded,
     DeadLettered,
@@ -71,6 +83,8 @@ enum Class {
     NotRecord,
     Gap,
     Double,
+    Replaced,
+    Stale,
     Unverified(UnverifiedReason),
 }
 
@@ -84,6 +98,10 @@ pub struct AuditRules {
     pub drops_rows: Option<UnverifiedReason>,
     /// Whether the table merges the rows of one message that have the same key.
     pub merges_rows: bool,
+    /// Set if a later row replaces an earlier one with the same values in these columns.
+    pub unique_key: Option<Vec<String>>,
+    /// Set if a key's row may rightly be from another change than its last.
+    pub reorders: Option<UnverifiedReason>,
 }
 
 /// A range of offsets that includes both ends, as in `errors.skip`.
@@ -127,6 +145,10 @@ pub struct PartitionAudit {
     pub not_records: u64,
     pub gaps: OffsetList,
     pub doubles: OffsetList,
+    /// Whether the table has a unique key, without which the next two are empty.
+    pub is_by_key: bool,
+    pub replaced: u64,
+    pub stale: OffsetList,
     pub unverified: BTreeMap<UnverifiedReason, OffsetList>,
     /// The lowest offset that the table's rows record, if some rows record none, and otherwise 0. Lower offsets
     /// may have been loaded before the table had its offset column.
@@ -154,7 +176,6 @@ impl PartitionAudit {
         has_dead_letter: bool,
     ) {
         let offset = self.end;
-        self.end += 1;
         let is_skipped = || {
             (content == OffsetContent::Bad && rules.skips_bad_rows)
                 || rules
@@ -188,7 +209,48 @@ impl PartitionAudit {
                 None => Class::Gap,
             },
         };
+        self.count(class);
+    }
+
+    /// Classifies the next offset, whose message gives changes to a table with a unique key. `is_delete_lost` says
+    /// that a key which it deleted for good still has a row.
+    pub fn add_change(
+        &mut self,
+        rules: &AuditRules,
+        expected: Expected,
+        rows_in_table: u32,
+        is_delete_lost: bool,
+    ) {
+        let is_missing = rows_in_table < expected.rows || is_delete_lost;
+        let is_stale = rows_in_table > expected.rows + expected.overtaken;
+        let is_filtered = rules
+            .drops_rows
+            .filter(|&why| why == UnverifiedReason::Filtered);
+        let class = if expected.is_unordered && !is_stale {
+            Class::Unverified(UnverifiedReason::Unordered)
+        } else if is_missing {
+            let is_unstamped =
+                (self.end < self.first_offset_in_table).then_some(UnverifiedReason::Unstamped);
+            (rules.drops_rows.or(rules.reorders).or(is_unstamped))
+                .map_or(Class::Gap, Class::Unverified)
+        } else if is_stale {
+            is_filtered
+                .or(rules.reorders)
+                .map_or(Class::Stale, Class::Unverified)
+        } else if rows_in_table > 0 || expected.deletes {
+            Class::Loaded
+        } else {
+            Class::Replaced
+        };
+        self.count(class);
+    }
+
+    fn count(&mut self, class: Class) {
+        let offset = self.end;
+        self.end += 1;
         match class {
+            Class::Replaced => self.replaced += 1,
+            Class::Stale => self.stale.add(offset, offset),
             Class::Loaded => self.loaded += 1,
             Class::DeadLettered => self.dead_lettered += 1,
             Class::Skipped => {
@@ -235,19 +297,31 @@ impl PartitionAudit {
             UnverifiedReason::Filtered,
             UnverifiedReason::Expired,
             UnverifiedReason::Unstamped,
+            UnverifiedReason::Sequenced,
         ];
         let dropped = dropped
             .iter()
             .filter_map(|reason| self.unverified.get(reason));
-        self.gaps.count + dropped.map(|offsets| offsets.count).sum::<u64>()
+        self.gaps.count + self.stale.count + dropped.map(|offsets| offsets.count).sum::<u64>()
     }
 
     /// Marks the gaps as unverified if the job's own count of skipped messages could explain all of them. The
     /// job does not record which messages it skipped, so the count can never verify them.
     pub fn apply_skip_count(&mut self, skipped_by_job: u64) {
-        if (1..=skipped_by_job.saturating_sub(self.counted_skips)).contains(&self.gaps.count) {
-            let gaps = std::mem::take(&mut self.gaps);
-            self.unverified.insert(UnverifiedReason::CountedSkip, gaps);
+        // A skipped change is a gap, and also leaves its key's earlier row stale.
+        let unexplained = skipped_by_job.saturating_sub(self.counted_skips);
+        if (1..=unexplained).contains(&self.gaps.count.max(self.stale.count)) {
+            let (mut offsets, stale) = (
+                std::mem::take(&mut self.gaps),
+                std::mem::take(&mut self.stale),
+            );
+            offsets.count += stale.count;
+            offsets.ranges.extend(stale.ranges);
+            offsets.ranges.sort_by_key(|range| range.from);
+            offsets.truncated |= stale.truncated || offsets.ranges.len() > MAX_RANGES_KEPT;
+            offsets.ranges.truncate(MAX_RANGES_KEPT);
+            self.unverified
+                .insert(UnverifiedReason::CountedSkip, offsets);
         }
     }
 }

@@ -1,10 +1,13 @@
 //! `routineload audit`: compares the topic with the table, offset by offset.
 //!
 //! The audit does not trust the job's committed offsets, and uses them only to choose the range to check.
-//! [`scope`] chooses that range, [`topic`] and [`table`] read it one window of one partition at a time, and
-//! [`classify`] compares the two sides.
+//! [`scope`] chooses that range, [`auditor`] has [`topic`] and [`table`] read it one window of one partition at a time, and
+//! [`classify`] compares the two sides. For a table with a unique key, [`keyed`] first finds each key's last change.
 
+mod auditor;
 mod classify;
+mod keyed;
+mod keys;
 mod report;
 mod scope;
 mod table;
@@ -19,7 +22,7 @@ use std::{
 use anyhow::{Context, Error, bail, ensure};
 use clap::builder::TypedValueParser;
 use routineload_core::{
-    Fault, JobPlan, Offset, OffsetRange, Partition, Reason, TableKey, TopicInfo, Watermarks,
+    Fault, JobPlan, Offset, OffsetRange, Partition, TableKey, TopicInfo,
     checkpoint::{
         marker::{Marker, destination_name},
         skips::Skips,
@@ -27,10 +30,12 @@ use routineload_core::{
     },
     config::plan::StartFrom,
     topic::{CommittedOffset, is_other_topic},
+    warehouse::TableSchema,
 };
 
 use self::{
-    classify::{AuditRules, OffsetContent, PartitionAudit},
+    auditor::{Auditor, watermarks},
+    classify::{AuditRules, PartitionAudit, UnverifiedReason},
     report::{AuditReport, Verdict},
     scope::AuditBounds,
     table::RowCounter,
@@ -44,14 +49,9 @@ use super::{
 use crate::{
     api::manifests::ResolvedJob,
     kafka::AdminClient,
+    telemetry::progress::Progress,
     warehouse::{CredentialsSource, Warehouse},
 };
-
-/// How many offsets are compared at once. Each offset takes 12 bytes of memory, and each window takes one
-/// warehouse query.
-const WINDOW: Offset = 1 << 20;
-/// How often a window's rows are counted again while some are missing.
-const PUBLISH_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -210,14 +210,12 @@ async fn report(job: &ResolvedJob, keys: &[TableKey], topics: Topics, args: &Arg
     report
 }
 
-/// Audits each chosen partition. An error means that nothing could be verified.
-async fn audit(
+/// Connects to the plan's table. Fails if its rows cannot be compared with the topic.
+async fn open_table(
     job: &ResolvedJob,
-    keys: &[TableKey],
+    plan: &JobPlan,
     topics: Topics,
-    args: &Args,
-) -> anyhow::Result<Vec<PartitionAudit>> {
-    let plan = &table_plan(&job.plan, keys);
+) -> anyhow::Result<(RowCounter, Option<TableSchema>, AuditRules)> {
     let columns = scope::columns(plan).map_err(Error::msg)?;
     let warehouse = Warehouse::new(
         &plan.endpoints,
@@ -227,14 +225,33 @@ async fn audit(
     let traits = warehouse.traits(&plan.destination, &mut connection).await?;
     let mut rules = scope::rules(plan, &traits).map_err(Error::msg)?;
     let schema = warehouse.schema(&plan.destination).await?;
-    let messages = MessageReader::new(&job.plan, keys, schema.as_ref())?;
     let mut table = RowCounter::new(connection, &plan.destination, columns, schema.as_ref());
     if topics == Topics::SeveralInTable {
         let column = plan.rows.metadata.topic.as_ref().context(
             "the table holds several topics, and its rows do not say which. Add a VARCHAR(249) column, and name it in metadataColumns.topic",
         )?;
         table.limit_to(column, &plan.source.topic);
+        rules.reorders = Some(UnverifiedReason::Unordered);
     }
+    if schema
+        .as_ref()
+        .is_some_and(|schema| schema.sequence_column.is_some())
+    {
+        rules.reorders = Some(UnverifiedReason::Sequenced);
+    }
+    Ok((table, schema, rules))
+}
+
+/// Audits each chosen partition. An error means that nothing could be verified.
+async fn audit(
+    job: &ResolvedJob,
+    keys: &[TableKey],
+    topics: Topics,
+    args: &Args,
+) -> anyhow::Result<Vec<PartitionAudit>> {
+    let plan = &table_plan(&job.plan, keys);
+    let (mut table, schema, mut rules) = open_table(job, plan, topics).await?;
+    let messages = MessageReader::new(&job.plan, keys, schema.as_ref())?;
     // Read the committed offsets before counting rows, so that every load that they cover has been committed by
     // then.
     let admin = AdminClient::connect(&plan.source)?;
@@ -268,15 +285,7 @@ async fn audit(
         StartFrom::Time { unix_millis } => Some(first_at(unix_millis).await?),
     };
 
-    let mut auditor = Auditor {
-        admin: admin.clone(),
-        messages,
-        table,
-        rules,
-        dead_letters,
-        visible_by,
-    };
-    let mut results = Vec::new();
+    let mut ranges = Vec::new();
     for (partition, log) in logs {
         let marker = markers.get(&partition);
         let tables = marker.and_then(|marker| marker.tables.as_ref());
@@ -309,11 +318,33 @@ async fn audit(
                 plan.source.group_id
             )
         })?;
-        let mut result = PartitionAudit::new(partition, start);
-        if first_offsets.has_rows_without_offset {
-            result.first_offset_in_table = offset_in(&first_offsets.offsets);
-        }
-        let mut result = auditor.audit_partition(result, end, log).await?;
+        ranges.push((
+            OffsetRange {
+                partition,
+                start,
+                end,
+            },
+            log,
+        ));
+    }
+
+    let mut auditor = Auditor {
+        admin: admin.clone(),
+        messages,
+        table,
+        rules,
+        dead_letters,
+        visible_by,
+        keys: None,
+        first_offsets,
+        progress: Progress::new(format!("auditing {}", plan.destination.table)),
+        offsets_left: ranges.iter().map(|(range, _)| range.len()).sum(),
+    };
+    auditor.read_keys(plan, schema, &ranges).await?;
+    let mut results = Vec::new();
+    for (range, log) in ranges {
+        let mut result = auditor.audit_partition(range, log).await?;
+        let marker = markers.get(&range.partition);
         result.apply_skip_count(marker.map_or(0, |marker| marker.total_left_out().skipped));
         results.push(result);
     }
@@ -354,91 +385,4 @@ fn markers(
         }
     }
     Ok(markers)
-}
-
-/// Returns the watermarks of all the partitions. Fails if one of them has no leader.
-async fn watermarks(
-    admin: &AdminClient,
-    partitions: &[Partition],
-) -> Result<BTreeMap<Partition, Watermarks>, Fault> {
-    let watermarks = admin.watermarks(partitions).await?;
-    match partitions
-        .iter()
-        .find(|partition| !watermarks.contains_key(partition))
-    {
-        None => Ok(watermarks),
-        Some(partition) => Err(Fault::new(
-            Reason::KafkaBusy,
-            format_args!("partition {partition} has no leader"),
-        )),
-    }
-}
-
-/// Compares the topic with the table, one window at a time.
-struct Auditor {
-    admin: AdminClient,
-    messages: MessageReader,
-    table: RowCounter,
-    rules: AuditRules,
-    /// The messages whose dead letter awaits `redrive`.
-    dead_letters: BTreeSet<(Partition, Offset)>,
-    /// Until this time, a missing row may be committed but not yet published, so its window is counted again.
-    visible_by: Instant,
-}
-
-impl Auditor {
-    /// Classifies the partition's offsets from `result.end` up to `end`.
-    async fn audit_partition(
-        &mut self,
-        mut result: PartitionAudit,
-        end: Offset,
-        mut log: Watermarks,
-    ) -> Result<PartitionAudit, Fault> {
-        let partition = result.partition;
-        loop {
-            result.add_not_in_log(&self.rules, log.start.min(end));
-            let window = OffsetRange {
-                partition,
-                start: result.end,
-                end: end.min(log.end).min(result.end.saturating_add(WINDOW)),
-            };
-            if window.is_empty() {
-                result.add_not_in_log(&self.rules, end);
-                return Ok(result);
-            }
-            match self.messages.read(window).await {
-                Ok(contents) => result = self.compare(result, window, &contents).await?,
-                Err(fault) => {
-                    // Retention may have deleted the start of the window during the audit. If so, go on from the
-                    // new low watermark.
-                    log = watermarks(&self.admin, &[partition]).await?[&partition];
-                    if log.start <= window.start {
-                        return Err(fault);
-                    }
-                }
-            }
-        }
-    }
-
-    /// Returns `before` with one window added. While rows are missing, it counts again until `visible_by`.
-    async fn compare(
-        &mut self,
-        before: PartitionAudit,
-        window: OffsetRange,
-        contents: &[OffsetContent],
-    ) -> Result<PartitionAudit, Fault> {
-        loop {
-            let is_final = Instant::now() >= self.visible_by;
-            let row_counts = self.table.count(window).await?;
-            let mut result = before.clone();
-            for (&content, rows) in contents.iter().zip(row_counts) {
-                let has_dead_letter = self.dead_letters.contains(&(window.partition, result.end));
-                result.add(&self.rules, content, rows, has_dead_letter);
-            }
-            if is_final || result.missing() == before.missing() {
-                return Ok(result);
-            }
-            tokio::time::sleep(PUBLISH_POLL_INTERVAL).await;
-        }
-    }
 }

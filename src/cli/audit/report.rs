@@ -14,7 +14,7 @@ const MAX_RANGES_SHOWN: usize = 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Verdict {
     Verified,
-    /// There are gaps or doubles.
+    /// There are gaps, doubles or stale rows.
     Failed,
     CannotVerify,
 }
@@ -47,6 +47,15 @@ struct Counts {
     gaps: u64,
     doubles: u64,
     unverified: u64,
+    #[serde(flatten)]
+    by_key: Option<KeyCounts>,
+}
+
+/// The classes that only a table with a unique key has.
+#[derive(Clone, Copy, Debug, Serialize)]
+struct KeyCounts {
+    replaced: u64,
+    stale: u64,
 }
 
 /// The part of the report for one partition.
@@ -77,6 +86,7 @@ struct Discrepancy {
 enum DiscrepancyKind {
     Gap,
     Double,
+    Stale,
     Unverified,
 }
 
@@ -92,11 +102,16 @@ impl Counts {
             gaps: sum(|a| a.gaps.count),
             doubles: sum(|a| a.doubles.count),
             unverified: sum(|a| a.unverified.values().map(|offsets| offsets.count).sum()),
+            by_key: results.iter().any(|a| a.is_by_key).then(|| KeyCounts {
+                replaced: sum(|a| a.replaced),
+                stale: sum(|a| a.stale.count),
+            }),
         }
     }
 
     /// Returns the counts in the order of the text table's columns.
-    fn cells(&self) -> [u64; 7] {
+    fn cells(&self) -> impl Iterator<Item = u64> {
+        let by_key = self.by_key.map(|counts| [counts.replaced, counts.stale]);
         [
             self.loaded,
             self.dead_lettered,
@@ -106,6 +121,8 @@ impl Counts {
             self.doubles,
             self.unverified,
         ]
+        .into_iter()
+        .chain(by_key.into_iter().flatten())
     }
 }
 
@@ -121,6 +138,7 @@ impl PartitionReport {
         let discrepancies = [
             (DiscrepancyKind::Gap, None, result.gaps),
             (DiscrepancyKind::Double, None, result.doubles),
+            (DiscrepancyKind::Stale, None, result.stale),
         ]
         .into_iter()
         .chain(unverified)
@@ -151,8 +169,14 @@ impl AuditReport {
             unverified,
             ..
         } = totals;
-        let (verdict, message) = match &results {
-            Err(why) => (Verdict::CannotVerify, format!("cannot verify: {why}")),
+        let stale = totals.by_key.map(|counts| counts.stale);
+        let is_sound = stale.map_or("no gap and no double", |_| "no gap and no stale row");
+        let (verdict, message) = match (&results, stale) {
+            (Err(why), _) => (Verdict::CannotVerify, format!("cannot verify: {why}")),
+            (_, Some(stale)) if gaps + stale > 0 => (
+                Verdict::Failed,
+                format!("of {offsets} offsets, {gaps} missing and {stale} stale"),
+            ),
             _ if gaps + doubles > 0 => (
                 Verdict::Failed,
                 format!("of {offsets} offsets, {gaps} missing and {doubles} doubled"),
@@ -160,7 +184,7 @@ impl AuditReport {
             _ if unverified > 0 => (
                 Verdict::CannotVerify,
                 format!(
-                    "cannot verify {unverified} of {offsets} offsets; the rest have no gap and no double"
+                    "cannot verify {unverified} of {offsets} offsets; the rest have {is_sound}"
                 ),
             ),
             _ if offsets == 0 => (
@@ -169,7 +193,7 @@ impl AuditReport {
             ),
             _ => (
                 Verdict::Verified,
-                format!("all {offsets} offsets are accounted for, with no gap and no double"),
+                format!("all {offsets} offsets are accounted for, with {is_sound}"),
             ),
         };
         let destination = &plan.destination;
@@ -197,7 +221,12 @@ impl AuditReport {
         };
         let heading =
             "PARTITION OFFSETS LOADED DEAD-LETTERED SKIPPED NOT-RECORDS GAPS DOUBLES UNVERIFIED";
-        let mut rows = vec![heading.split(' ').map(String::from).collect()];
+        let by_key = self
+            .totals
+            .by_key
+            .iter()
+            .flat_map(|_| ["REPLACED", "STALE"]);
+        let mut rows = vec![heading.split(' ').chain(by_key).map(String::from).collect()];
         rows.extend(
             self.partitions
                 .iter()
@@ -238,6 +267,7 @@ impl fmt::Display for Discrepancy {
         let what = match self.kind {
             DiscrepancyKind::Gap => "missing",
             DiscrepancyKind::Double => "doubled",
+            DiscrepancyKind::Stale => "stale",
             DiscrepancyKind::Unverified => "unverified",
         };
         let more = if ranges.len() > MAX_RANGES_SHOWN {

@@ -2,7 +2,7 @@
 
 use routineload_core::{
     JobPlan, Offset, Watermarks,
-    config::plan::OnBadRow,
+    config::{plan::OnBadRow, rows::Merge},
     warehouse::{KeyModel, TableTraits, same_name},
 };
 
@@ -28,12 +28,26 @@ pub fn rules(plan: &JobPlan, table: &TableTraits) -> Result<AuditRules, String> 
     let (partition, offset) = columns(plan)?;
     let is_key = |column| table.key_columns.iter().any(|key| same_name(key, column));
     let keeps_each_message = is_key(partition) && is_key(offset) && !plan.rows.may_delete();
+    let is_replaced = table.keys == Some(KeyModel::Unique) && !keeps_each_message;
+    let is_computed = |column: &String| plan.rows.computes(column);
+    let computes_flag = plan.rows.load.merge != Merge::Append
+        || plan.rows.computes(plan.rows.dialect.delete_field());
     let merges_rows = match table.keys {
         Some(KeyModel::Duplicate) => Ok(false),
         Some(KeyModel::Unique) if keeps_each_message => Ok(true),
-        Some(KeyModel::Unique) => Err(
-            "the table has a unique key, so a later message replaces an earlier one's row, and a double leaves no trace",
+        Some(KeyModel::Unique)
+            if table.generates_keys
+                || table.key_columns.is_empty()
+                || table.key_columns.iter().any(is_computed) =>
+        {
+            Err(
+                "the warehouse computes the table's unique key, so the messages do not show which rows they replace",
+            )
+        }
+        Some(KeyModel::Unique) if computes_flag => Err(
+            "the warehouse decides which rows are deletes, so the messages do not show what the table must hold",
         ),
+        Some(KeyModel::Unique) => Ok(true),
         Some(KeyModel::Aggregate) => Err(
             "the table has an aggregate key, so rows are merged and no longer show the messages that they came from",
         ),
@@ -48,6 +62,13 @@ pub fn rules(plan: &JobPlan, table: &TableTraits) -> Result<AuditRules, String> 
             .then_some(UnverifiedReason::Filtered)
             .or(table.expires_rows.then_some(UnverifiedReason::Expired)),
         merges_rows,
+        unique_key: is_replaced.then(|| table.key_columns.clone()),
+        reorders: plan
+            .rows
+            .load
+            .sequence_column
+            .as_ref()
+            .map(|_| UnverifiedReason::Sequenced),
     })
 }
 
@@ -118,23 +139,35 @@ mod tests {
     }
 
     #[test]
-    fn a_unique_key_table_can_be_audited_only_if_partition_and_offset_are_in_its_key() {
+    fn a_unique_key_table_is_audited_by_key_unless_partition_and_offset_are_in_its_key() {
         let mut plan = example();
         plan.rows.metadata.partition = Some("p".into());
         plan.rows.metadata.offset = Some("o".into());
-        let can_audit = |keys, key_columns: &[&str]| {
+        let is_by_key = |plan: &JobPlan, keys, key_columns: &[&str]| {
             let table = TableTraits {
                 keys,
                 key_columns: key_columns.iter().map(|&key| key.into()).collect(),
-                generates_keys: false,
+                generates_keys: key_columns.contains(&"generated"),
                 expires_rows: false,
             };
-            rules(&plan, &table).is_ok()
+            rules(plan, &table)
+                .ok()
+                .map(|rules| rules.unique_key.is_some())
         };
-        assert!(can_audit(Some(KeyModel::Duplicate), &["id"]));
-        assert!(can_audit(Some(KeyModel::Unique), &["id", "P", "o"]));
-        assert!(!can_audit(Some(KeyModel::Unique), &["id", "o"]));
-        assert!(!can_audit(Some(KeyModel::Aggregate), &["p", "o"]));
-        assert!(!can_audit(None, &["p", "o"]));
+        let unique = Some(KeyModel::Unique);
+        assert_eq!(
+            is_by_key(&plan, Some(KeyModel::Duplicate), &["id"]),
+            Some(false)
+        );
+        assert_eq!(is_by_key(&plan, unique, &["id", "P", "o"]), Some(false));
+        assert_eq!(is_by_key(&plan, unique, &["id", "o"]), Some(true));
+        assert_eq!(is_by_key(&plan, unique, &["generated"]), None);
+        assert_eq!(
+            is_by_key(&plan, Some(KeyModel::Aggregate), &["p", "o"]),
+            None
+        );
+        assert_eq!(is_by_key(&plan, None, &["p", "o"]), None);
+        plan.rows.load.merge = Merge::Delete;
+        assert_eq!(is_by_key(&plan, unique, &["id"]), None);
     }
 }

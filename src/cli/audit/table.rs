@@ -7,7 +7,11 @@ use routineload_core::{
     warehouse::TableSchema,
 };
 
+use super::keys::Key;
 use crate::warehouse::sql::{self, SqlConnection};
+
+/// How many keys one query looks for.
+const KEYS_PER_QUERY: usize = 200;
 
 /// Queries one table for the partitions and offsets that its rows record.
 pub struct RowCounter {
@@ -128,6 +132,63 @@ impl RowCounter {
                 ),
             )),
         }
+    }
+
+    /// Returns the indexes of the `keys` that have a row from before offset `start`, or with no offset.
+    pub async fn find_before(
+        &mut self,
+        start: Offset,
+        columns: &[String],
+        schema: Option<&TableSchema>,
+        keys: &[&Key],
+    ) -> Result<Vec<usize>, Fault> {
+        let equals = |(column, value): (&String, &Option<Box<str>>)| {
+            let name = sql::identifier(column);
+            // The engines may compare a number with a text as two doubles, which tells long keys apart wrongly.
+            let is_numeric = schema
+                .and_then(|schema| schema.column(column))
+                .is_some_and(|column| column.kind.ends_with("INT"));
+            match value.as_deref() {
+                None => format!("{name} IS NULL"),
+                Some(text) if is_numeric && text.parse::<i128>().is_ok() => {
+                    format!("{name} = {text}")
+                }
+                Some(text) => format!("{name} = {}", sql::literal(text)),
+            }
+        };
+        let (name, offset) = (&self.name, &self.offset);
+        let of_topic = self
+            .of_topic
+            .as_ref()
+            .map_or_else(String::new, |is| format!(" AND {is}"));
+        let mut found = Vec::new();
+        for (chunk, keys) in keys.chunks(KEYS_PER_QUERY).enumerate() {
+            let condition = |key: &&Key| {
+                format!(
+                    "({})",
+                    columns
+                        .iter()
+                        .zip(key.iter())
+                        .map(equals)
+                        .collect::<Vec<_>>()
+                        .join(" AND ")
+                )
+            };
+            let conditions: Vec<_> = keys.iter().map(condition).collect();
+            let cases = conditions
+                .iter()
+                .zip(chunk * KEYS_PER_QUERY..)
+                .map(|(condition, index)| format!("WHEN {condition} THEN {index}"));
+            let query = format!(
+                "SELECT CASE {} END FROM {name} WHERE ({offset} IS NULL OR {offset} < {start}){of_topic} AND ({})",
+                cases.collect::<Vec<_>>().join(" "),
+                conditions.join(" OR ")
+            );
+            self.connection
+                .for_each_row(&query, |row| found.extend(number::<usize>(&row, 0)))
+                .await?;
+        }
+        Ok(found)
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use routineload_core::{
     Fault, JobPlan, Offset, OffsetRange, Partition, Reason, TableKey, Watermarks,
     bad_rows::dlq_index::DlqRecordState,
-    config::plan::Source,
+    config::{plan::Source, rows::Layout},
     topic::{Record, is_other_topic},
     warehouse::TableSchema,
 };
@@ -93,12 +93,29 @@ impl MessageReader {
 
     /// Returns what the topic holds at each offset of the range, in order.
     pub async fn read(&self, range: OffsetRange) -> Result<Vec<OffsetContent>, Fault> {
+        let contents = vec![OffsetContent::NoRecord; range.len() as usize];
+        self.fold(range, contents, move |contents, offset, message| {
+            contents[(offset - range.start) as usize] = message
+                .map_or(OffsetContent::Bad, |message| {
+                    OffsetContent::Rows(message.count)
+                });
+            Ok(())
+        })
+        .await
+    }
+
+    /// Calls `visit` with `state` and each message of the range, which is `None` if it is a bad row.
+    pub async fn fold<S: Send + 'static>(
+        &self,
+        range: OffsetRange,
+        mut state: S,
+        visit: impl Fn(&mut S, Offset, Option<Encoded<'_>>) -> Result<(), Fault> + Send + 'static,
+    ) -> Result<S, Fault> {
         let shared = self.reader_and_encoders.clone();
         let registry = self.registry.clone();
         let topic = self.topic.clone();
         let reading = tokio::task::spawn_blocking(move || {
             let (reader, encoders) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
-            let mut contents = vec![OffsetContent::NoRecord; range.len() as usize];
             let mut rows = Vec::new();
             match encoders {
                 Encoders::Only(encoder) => encoder.begin("audit"),
@@ -109,7 +126,6 @@ impl MessageReader {
                 }
             }
             read_all(reader, range, |record| {
-                let content = &mut contents[(record.offset - range.start) as usize];
                 let encoder = match encoders {
                     Encoders::Only(encoder) => Some(&mut **encoder),
                     Encoders::Routed(router, encoders) => router
@@ -117,28 +133,40 @@ impl MessageReader {
                         .and_then(|key| encoders.get_mut(key)),
                 };
                 let Some(encoder) = encoder else {
-                    *content = OffsetContent::Rows(0);
-                    return Ok(());
+                    return visit(&mut state, record.offset, Some(Encoded::default()));
                 };
                 rows.clear();
-                *content = loop {
+                let count = loop {
                     match (encoder.encode(record, &mut rows), &registry) {
-                        (Ok(count), _) => break OffsetContent::Rows(count),
+                        (Ok(count), _) => break Some(count),
                         (Err(EncodeError::NeedsSchema(id)), Some(registry)) => {
                             let fetch = registry.fetch(id, &topic, record);
                             encoder.add_schema(id, Handle::current().block_on(fetch)?);
                         }
-                        (Err(_), _) => break OffsetContent::Bad,
+                        (Err(_), _) => break None,
                     }
                 };
-                Ok(())
+                let body = Some((&rows[..], encoder.layout()));
+                visit(
+                    &mut state,
+                    record.offset,
+                    count.map(|count| Encoded { count, body }),
+                )
             })?;
-            Ok(contents)
+            Ok(state)
         });
         reading
             .await
             .map_err(|panic| Fault::new(Reason::Unknown, panic))?
     }
+}
+
+/// The rows that one message gives in the audited table.
+#[derive(Default)]
+pub struct Encoded<'a> {
+    pub count: u32,
+    /// The rows as the loader sends them. `None` if the message is another table's.
+    pub body: Option<(&'a [u8], &'a Layout)>,
 }
 
 /// Reads all of a topic that mixes tables, and returns the tables that its messages are routed to.

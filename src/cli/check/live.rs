@@ -20,6 +20,8 @@ use crate::{
 };
 
 const ROWS_SHOWN_PER_MESSAGE: usize = 5;
+/// The most messages that get a dry run of their own, to tell which of them a filter leaves out.
+const MAX_FILTER_TRIALS: usize = 20;
 
 /// A sample message, encoded as the rows that it produces.
 struct EncodedMessage {
@@ -91,7 +93,8 @@ async fn check_one_topic(
         .message_routing
         .as_ref()
         .map_or(count, |_| count.max(routes::SAMPLE_SIZE));
-    let records = match check_topic(resolved, peers, to_read, report).await {
+    let mut with_skips = resolved.clone();
+    let records = match check_topic(&mut with_skips, peers, to_read, report).await {
         Ok(records) if records.is_empty() => {
             report.warning("the topic holds no message to try");
             records
@@ -108,6 +111,18 @@ async fn check_one_topic(
             Err(fault) => report.error(fault),
         }
     }
+    try_messages(&with_skips, records, only_table, count, report).await;
+}
+
+/// Routes the messages, and tries up to `count` of them on each of their tables.
+pub async fn try_messages(
+    resolved: &ResolvedJob,
+    records: Vec<OwnedRecord>,
+    only_table: Option<&str>,
+    count: usize,
+    report: &mut Reporter,
+) {
+    let plan = &resolved.plan;
     if plan.message_routing.is_none() {
         return check_table(resolved, &records, report)
             .await
@@ -119,10 +134,13 @@ async fn check_one_topic(
     };
     for (key, records) in tables {
         let (topic, database) = (&plan.source.topic, &plan.destination.database);
-        report.line(format_args!(
-            "topic {topic} goes to table {database}.{key}: {} of the sampled messages",
-            records.len()
-        ));
+        match (report.is_about_messages, records.len()) {
+            (true, 0) => continue,
+            (true, _) => report.ok(format_args!("it is routed to table {database}.{key}")),
+            (false, count) => report.line(format_args!(
+                "topic {topic} goes to table {database}.{key}: {count} of the sampled messages"
+            )),
+        }
         let job = ResolvedJob {
             plan: plan.for_table(&key),
             ..resolved.clone()
@@ -133,16 +151,23 @@ async fn check_one_topic(
     }
 }
 
-/// Checks the topic and whether another job loads the same rows, and returns the sample messages.
+/// Checks the topic and whether another job loads the same rows, and returns the sample messages. The entries of
+/// `errors.skip` that name the topic's id are put with the plan's others.
 async fn check_topic(
-    resolved: &ResolvedJob,
+    resolved: &mut ResolvedJob,
     peers: &[Peer],
     count: usize,
     report: &mut Reporter,
 ) -> Result<Vec<OwnedRecord>, Fault> {
-    let plan = &resolved.plan;
-    let admin = AdminClient::connect(&plan.source)?;
+    let admin = AdminClient::connect(&resolved.plan.source)?;
     let topic = admin.topic().await?;
+    let errors = &mut resolved.plan.errors;
+    let with_id = topic
+        .id
+        .as_ref()
+        .and_then(|id| errors.skip_by_topic_id.remove(id));
+    errors.skip.extend(with_id.unwrap_or_default());
+    let plan = &resolved.plan;
     let records = samples::read(&admin, &topic, plan, count, report).await?;
     let allows_duplicates = resolved.job.spec.source.allow_duplicate_rows;
     match kafka::overlaps(&admin, &topic, plan, peers).await {
@@ -187,14 +212,28 @@ async fn check_table(
                 .await
                 .map(drop);
         }
+        // What the messages hold is what someone needs to know to write the table.
+        Err(fault)
+            if matches!(
+                fault.reason,
+                Reason::TableNotFound | Reason::DatabaseNotFound
+            ) =>
+        {
+            report.error(fault);
+            if let Ok(mut encoder) = Encoder::new(&plan.rows, None) {
+                encode(resolved, &warehouse, &mut encoder, records, None, report).await?;
+            }
+            return Ok(());
+        }
         checked => checked?,
     }
-    report.ok(format_args!(
+    report.ok_of_job(format_args!(
         "the login may load {}.{}",
         destination.database, destination.table
     ));
     let engine = plan.rows.dialect;
     match warehouse.version().await {
+        _ if report.is_about_messages => {}
         Ok(Some(version)) => report.ok(format_args!("the warehouse is {engine:?} {version}")),
         Ok(None) => report.warning("the warehouse does not show its version to this login"),
         Err(fault) => report.warning(format_args!(
@@ -240,7 +279,7 @@ async fn check_table(
         }
         Err(fault) => return Err(fault),
     }
-    if plan.delivery == Delivery::ExactlyOnce {
+    if plan.delivery == Delivery::ExactlyOnce && !report.is_about_messages {
         check_in_doubt_recovery(&warehouse, plan, report).await;
     }
     Ok(())
@@ -316,8 +355,13 @@ async fn encode(
             }
             Ok(0) => report.ok(format_args!("{location} gives no row")),
             Ok(count) => {
+                let unfiltered = if plan.rows.has_filter() {
+                    ", before the job's filter"
+                } else {
+                    ""
+                };
                 report.ok(format_args!(
-                    "{location} gives {}:",
+                    "{location} gives {}{unfiltered}:",
                     format_row_count(count.into())
                 ));
                 let rows = columns::readable_rows(&body, encoder.layout(), table);
@@ -362,7 +406,7 @@ async fn change_events(
 }
 
 /// Calls [`Encoder::encode`], and fetches any schema that it needs. The outer error is the schema registry's.
-async fn encode_fetching_schemas(
+pub async fn encode_fetching_schemas(
     plan: &JobPlan,
     registry: Option<&SchemaRegistry>,
     encoder: &mut Encoder,
@@ -400,7 +444,7 @@ async fn dry_run(
     report: &mut Reporter,
 ) -> Result<(), Fault> {
     if samples.is_empty() {
-        report.ok("the warehouse takes the job's mapping");
+        report.ok_of_job("the warehouse takes the job's mapping");
         return Ok(());
     }
     let load = |samples: &[EncodedMessage]| {
@@ -412,7 +456,7 @@ async fn dry_run(
     };
     match load(samples).await {
         Ok(None) => {
-            report.ok("the warehouse would filter out every row; the trial load was aborted");
+            report.warning("the warehouse would filter out every row; the trial load was aborted");
             return Ok(());
         }
         Ok(Some(counts)) => {
@@ -421,6 +465,18 @@ async fn dry_run(
                 format_row_count(counts.loaded),
                 counts.unselected
             ));
+            let is_mixed = counts.unselected > 0 && samples.len() > 1;
+            for sample in samples.iter().take(MAX_FILTER_TRIALS).filter(|_| is_mixed) {
+                let alone = load(std::slice::from_ref(sample)).await?;
+                let filtered = alone.map_or(sample.rows.len() as u64, |counts| counts.unselected);
+                if filtered > 0 {
+                    report.detail(format_args!(
+                        "{}: the filter leaves out {}",
+                        sample.location,
+                        format_row_count(filtered)
+                    ));
+                }
+            }
             return Ok(());
         }
         Err(fault) if fault.reason == Reason::RowsRejected => {}

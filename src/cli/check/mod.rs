@@ -3,11 +3,11 @@
 //! It validates each resource offline and looks for conflicts between jobs. With `--live`, [`live`] also tries
 //! each job against Kafka and the warehouse.
 
-mod columns;
+pub(super) mod columns;
 mod conflicts;
-mod live;
+pub(super) mod live;
 mod routes;
-mod samples;
+pub(super) mod samples;
 mod table_change;
 
 use std::{
@@ -22,7 +22,10 @@ use routineload_core::{Fault, JobPlan, checkpoint::overlap::Peer, fault::one_lin
 use serde_json::json;
 
 use self::conflicts::PlannedJob;
-use super::topic_filter::TopicFilter;
+use super::{
+    job_ref::{ClusterArgs, find_in_cluster, object_name},
+    topic_filter::TopicFilter,
+};
 use crate::api::{
     self, LoadTarget,
     manifests::{Manifests, Problem, Problems},
@@ -33,10 +36,13 @@ const MAX_LINE_BYTES: usize = 1200;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// With --live, a job in the cluster, in place of manifests
+    #[arg(value_name = "JOB", requires = "live", conflicts_with = "files", value_parser = object_name)]
+    job: Option<String>,
     /// Manifests, or folders of them; - is standard input
-    #[arg(short, long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    #[arg(short, long = "filename", value_name = "FILE", required_unless_present = "job", num_args = 1.., conflicts_with_all = ["namespace", "context", "kubeconfig"])]
     files: Vec<PathBuf>,
-    /// Also try Kafka, the table and some messages, and commit nothing. The files must then hold
+    /// Also try Kafka, the table and some messages, and commit nothing. Any files must then hold
     /// each job's LoadTarget and Secrets
     #[arg(long)]
     live: bool,
@@ -45,9 +51,52 @@ pub struct Args {
     samples: u16,
     #[command(flatten)]
     topics: TopicFilter,
+    #[command(flatten)]
+    cluster: ClusterArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut report = Reporter::default();
+    if let Some(name) = &args.job {
+        let job = find_in_cluster(args.cluster.connect().await?, name).await?;
+        report.line(format_args!("RoutineLoadJob {} is valid", job.plan.id));
+        Box::pin(live::check(
+            job,
+            &args.topics,
+            &[],
+            args.samples.into(),
+            &mut report,
+        ))
+        .await;
+    } else {
+        Box::pin(check_files(&args, &mut report)).await?;
+    }
+    match report.errors.as_slice() {
+        [] => Ok(()),
+        [only] => bail!("{only}"),
+        [first, rest @ ..] => bail!("{first} (and {} more)", rest.len()),
+    }
+}
+
+/// The folders within those that were given. Like kubectl, the command does not read them.
+fn subfolders(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let entries = paths.iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut folders: Vec<_> = visible
+        .map(|entry| entry.path())
+        .filter(|path| path.is_dir())
+        .collect();
+    folders.sort();
+    folders
+}
+
+async fn check_files(args: &Args, report: &mut Reporter) -> anyhow::Result<()> {
+    for folder in subfolders(&args.files) {
+        report.warning(format_args!(
+            "the folder {} was not read; add it to -f",
+            folder.display()
+        ));
+    }
     let (manifests, mut problems) = Manifests::parse_lenient(&Manifests::read_files(&args.files)?);
     let jobs = plan_jobs(&manifests, &mut problems)?;
     problems.extend(conflicts::duplicate_names(&manifests));
@@ -58,7 +107,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if manifests.jobs.is_empty() && (args.live || manifests.targets.is_empty()) {
         bail!("the files hold no RoutineLoadJob");
     }
-    let mut report = Reporter::default();
     for target in &manifests.targets {
         report.line(format_args!(
             "{}: LoadTarget {} is valid",
@@ -79,24 +127,20 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             let peers: Vec<_> = others.map(|o| Peer::of_manifest(o.plan.clone())).collect();
             match manifests.resolve(job) {
                 Ok(resolved) => {
-                    live::check(
+                    Box::pin(live::check(
                         resolved,
                         &args.topics,
                         &peers,
                         args.samples.into(),
-                        &mut report,
-                    )
+                        report,
+                    ))
                     .await;
                 }
                 Err(problems) => report.error(problems),
             }
         }
     }
-    match report.errors.as_slice() {
-        [] => Ok(()),
-        [only] => bail!("{only}"),
-        [first, rest @ ..] => bail!("{first} (and {} more)", rest.len()),
-    }
+    Ok(())
 }
 
 /// Returns the plans of the jobs that could run. Adds to `problems` the errors that the API server would accept,
@@ -158,8 +202,10 @@ fn check_schema(manifests: &Manifests, plan: JobPlan) -> Result<JobPlan, Fault> 
 /// Prints each result as soon as it is known, since live checks can be slow, and collects the errors for the
 /// exit status.
 #[derive(Default)]
-struct Reporter {
+pub(super) struct Reporter {
     errors: Vec<String>,
+    /// Whether to leave out what is said of the job as a whole, unless it is an error.
+    is_about_messages: bool,
 }
 
 #[expect(
@@ -167,6 +213,19 @@ struct Reporter {
     reason = "callers print every kind of line alike, though only errors are stored"
 )]
 impl Reporter {
+    pub fn about_messages() -> Self {
+        Self {
+            is_about_messages: true,
+            ..Self::default()
+        }
+    }
+
+    fn ok_of_job(&self, text: impl Display) {
+        if !self.is_about_messages {
+            self.ok(text);
+        }
+    }
+
     fn line(&self, text: impl Display) {
         self.print("", text);
     }

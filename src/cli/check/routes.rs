@@ -45,7 +45,9 @@ pub async fn sort(
             samples::report_bad_row(plan, &location, text, report);
         }
     }
-    if ignored > 0 {
+    if ignored > 0 && report.is_about_messages {
+        report.ok("it is ignored, or needs no table");
+    } else if ignored > 0 {
         report.ok(format_args!(
             "{ignored} of the sampled messages are ignored, or need no table"
         ));

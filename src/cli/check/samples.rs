@@ -21,7 +21,7 @@ const EXTRA_OFFSETS: Offset = 100;
 
 /// Reports how the job would start, and returns up to `count` of the messages that it would load next. If it has
 /// nothing to load, the newest messages are returned.
-pub async fn read(
+pub(super) async fn read(
     admin: &AdminClient,
     topic: &TopicInfo,
     plan: &JobPlan,
@@ -47,6 +47,12 @@ pub async fn read(
             StartAction::Restart => "will start again on the new topic",
         }
     ));
+
+    for range in admin.held_back(&partitions).await.unwrap_or_default() {
+        report.warning(format_args!(
+            "a producer's open transaction holds back {range}, until it ends"
+        ));
+    }
 
     let unlisted = partitions
         .iter()
@@ -75,7 +81,15 @@ pub async fn read(
             .chain(&first)
             .map(|(&p, at)| (p, at.offset)),
     );
-    let ranges = ranges(&watermarks, &next, count);
+    read_ranges(source, ranges(&watermarks, &next, count), count).await
+}
+
+/// Returns up to `count` of the messages in these ranges, divided evenly among them.
+pub async fn read_ranges(
+    source: &Source,
+    ranges: Vec<OffsetRange>,
+    count: usize,
+) -> Result<Vec<OwnedRecord>, Fault> {
     let source = source.clone();
     tokio::task::spawn_blocking(move || fetch(&source, &ranges, count))
         .await
@@ -154,7 +168,7 @@ fn fetch(source: &Source, ranges: &[OffsetRange], count: usize) -> Result<Vec<Ow
 }
 
 /// Reports a bad row: as an error if it would halt its partition, and otherwise as a warning.
-pub fn report_bad_row(plan: &JobPlan, location: &str, why: &str, report: &mut Reporter) {
+pub(super) fn report_bad_row(plan: &JobPlan, location: &str, why: &str, report: &mut Reporter) {
     let text = format!("{location} is a bad row: {why}");
     if plan.errors.on_bad_row == OnBadRow::Halt {
         report.error(text);

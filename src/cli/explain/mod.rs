@@ -1,7 +1,11 @@
-//! `routineload explain`: says why a job is behind, or who holds a target's slots.
+//! `routineload explain`: says why a job is behind, who holds a target's slots, or which jobs need attention.
 //!
-//! It reads only the resources' status and a job's record of its tables, and never contacts Kafka or the warehouse.
+//! It reads only the resources' status, a job's record of its tables and the operator's Lease, and never contacts
+//! Kafka or the warehouse.
 
+mod attention;
+mod operator;
+mod page;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -14,13 +18,14 @@ use std::{
 use anyhow::{Context, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Api, Client, ResourceExt, api::ListParams, core::DeserializeGuard};
 use routineload_core::{
     checkpoint::topics::{RECORD_KEY, TopicHistory, record_name},
     wire::slot_status::{JobDiagnosis, JobSlots, PoolStatus},
 };
 use serde::Serialize;
 
+use self::operator::Operator;
 use super::{
     Output,
     job_ref::{ClusterArgs, get, object_name},
@@ -32,9 +37,13 @@ use crate::api::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A job in the namespace, or else a LoadTarget; rlj/NAME and loadtarget/NAME say which
+    /// A job in the namespace, or else a LoadTarget; rlj/NAME and loadtarget/NAME say which. Without it, the
+    /// namespace's jobs that need attention are listed, worst first
     #[arg(value_name = "JOB|TARGET", value_parser = parse_subject)]
-    subject: Subject,
+    subject: Option<Subject>,
+    /// List the jobs of all namespaces that need attention
+    #[arg(short = 'A', long, conflicts_with_all = ["subject", "namespace"])]
+    all_namespaces: bool,
     /// The form of the output
     #[arg(short, long, value_enum, default_value_t = Output::Text)]
     output: Output,
@@ -72,6 +81,16 @@ fn parse_subject(text: &str) -> Result<Subject, &'static str> {
 enum Explanation {
     RoutineLoadJob(Box<JobExplanation>),
     LoadTarget(Box<TargetExplanation>),
+    Attention(Attention),
+}
+
+/// The jobs that need attention.
+#[derive(Serialize)]
+struct Attention {
+    operator: Operator,
+    /// How many jobs were looked at.
+    jobs: usize,
+    items: Vec<attention::Item>,
 }
 
 /// A job's status, with the slot pool of its target.
@@ -82,6 +101,7 @@ struct JobExplanation {
     #[serde(flatten)]
     metadata: Metadata,
     target: String,
+    operator: Operator,
     #[serde(flatten)]
     status: Option<JobStatus>,
     /// `None` if the target has no pool yet, or if the user may not read the target.
@@ -100,6 +120,7 @@ struct TargetExplanation {
     metadata: Metadata,
     #[serde(flatten)]
     status: Option<TargetStatus>,
+    operator: Operator,
     /// `None` if the user may not list jobs in all namespaces.
     #[serde(skip_serializing_if = "Option::is_none")]
     job_states: Option<Vec<JobSummary>>,
@@ -129,7 +150,11 @@ struct JobSummary {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let explanation = look_up(args.cluster.connect().await?, &args.subject).await?;
+    let client = args.cluster.connect().await?;
+    let explanation = match &args.subject {
+        Some(subject) => look_up(client, subject).await?,
+        None => list(client, args.all_namespaces).await?,
+    };
     let output = match args.output {
         Output::Text => text::render(&explanation, Timestamp::now()),
         Output::Json => serde_json::to_string_pretty(&explanation)? + "\n",
@@ -138,6 +163,22 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// Reads all jobs of the namespace, or of the cluster. One that a later release wrote must not hide the others.
+async fn list(client: Client, all_namespaces: bool) -> anyhow::Result<Explanation> {
+    let api = if all_namespaces {
+        Api::<DeserializeGuard<RoutineLoadJob>>::all(client.clone())
+    } else {
+        Api::default_namespaced(client.clone())
+    };
+    let listed = api.list(&ListParams::default()).await;
+    let jobs = listed.context("cannot list the RoutineLoadJobs")?.items;
+    Ok(Explanation::Attention(Attention {
+        operator: Operator::of(client, jobs.iter().flat_map(|job| &job.0)).await,
+        jobs: jobs.len(),
+        items: attention::items(&jobs, Timestamp::now()),
+    }))
 }
 
 /// Reads the subject and its related resources. Related resources that cannot be read are omitted.
@@ -156,8 +197,9 @@ async fn look_up(client: Client, subject: &Subject) -> anyhow::Result<Explanatio
     };
     if let Some(job) = job {
         let target = targets.get(&job.spec.target.name).await.ok();
-        let table_names = table_names(client, &job).await.unwrap_or_default();
-        return Ok(explain_job(job, target, table_names));
+        let table_names = table_names(client.clone(), &job).await.unwrap_or_default();
+        let operator = Operator::of(client, [&job]).await;
+        return Ok(explain_job(job, target, table_names, operator));
     }
 
     let (Subject::Job(name) | Subject::Target(name) | Subject::Either(name)) = subject;
@@ -169,10 +211,15 @@ async fn look_up(client: Client, subject: &Subject) -> anyhow::Result<Explanatio
         target => target?,
     };
     // A field selector would need Kubernetes 1.31.
-    let everywhere = Api::<RoutineLoadJob>::all(client);
+    let everywhere = Api::<RoutineLoadJob>::all(client.clone());
     let jobs = everywhere.list(&ListParams::default()).await.ok();
+    let operator = Operator::of(client, jobs.iter().flatten()).await;
     let jobs = jobs.map(|jobs| jobs.into_iter().filter(|job| job.spec.target.name == *name));
-    Ok(explain_target(target, jobs.map(Iterator::collect)))
+    Ok(explain_target(
+        target,
+        jobs.map(Iterator::collect),
+        operator,
+    ))
 }
 
 /// The tables in the operator's record of a job that has several.
@@ -194,18 +241,24 @@ fn explain_job(
     job: RoutineLoadJob,
     target: Option<LoadTarget>,
     table_names: BTreeSet<String>,
+    operator: Operator,
 ) -> Explanation {
     Explanation::RoutineLoadJob(Box::new(JobExplanation {
         namespace: api::job_id(&job).namespace,
         metadata: metadata(&job),
         target: job.spec.target.name,
         status: job.status,
+        operator,
         table_names,
         pool: target.and_then(|target| target.status?.pool),
     }))
 }
 
-fn explain_target(target: LoadTarget, jobs: Option<Vec<RoutineLoadJob>>) -> Explanation {
+fn explain_target(
+    target: LoadTarget,
+    jobs: Option<Vec<RoutineLoadJob>>,
+    operator: Operator,
+) -> Explanation {
     let summarize = |job: RoutineLoadJob| {
         let id = api::job_id(&job);
         let status = job.status.unwrap_or_default();
@@ -220,6 +273,7 @@ fn explain_target(target: LoadTarget, jobs: Option<Vec<RoutineLoadJob>>) -> Expl
     Explanation::LoadTarget(Box::new(TargetExplanation {
         metadata: metadata(&target),
         status: target.status,
+        operator,
         job_states: jobs.map(|jobs| jobs.into_iter().map(summarize).collect()),
     }))
 }

@@ -156,6 +156,17 @@ impl LagMeter {
             })
     }
 
+    /// One partition's watermarks, and the age of its oldest unloaded message if it has any.
+    pub fn partition(
+        &self,
+        partition: Partition,
+        now: Instant,
+    ) -> Option<(Watermarks, Option<Duration>)> {
+        let state = self.partitions.get(&partition)?;
+        let age = state.is_behind().then(|| self.age(partition, state, now));
+        Some((state.watermarks, age))
+    }
+
     /// Each partition with the offset that it is loaded to, and its end.
     pub fn offsets(&self) -> Vec<(Partition, Offset, Offset)> {
         let offsets = self.partitions.iter().map(|(&partition, state)| {

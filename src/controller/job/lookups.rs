@@ -176,9 +176,13 @@ impl TopicCheck {
                 Some(stored) => stored,
                 None => admin.committed_offsets(topic.partitions).await?,
             };
-            let read = self
-                .progress
-                .read(admin, topic, started, stored, plan.max_lag);
+            let read = self.progress.read(
+                admin,
+                (&plan.source.topic, topic),
+                started,
+                stored,
+                plan.max_lag,
+            );
             observed.progress = read.await?;
         }
         dlq

@@ -15,7 +15,7 @@ use routineload_core::{
 };
 
 use super::backfill::BackfillEstimate;
-use crate::{controller::conditions::Note, kafka::CleanupPolicy};
+use crate::{api::status::Position, controller::conditions::Note, kafka::CleanupPolicy};
 
 /// What a job's lookups need of its spec and its Deployment.
 #[derive(Clone, Debug, PartialEq)]
@@ -146,6 +146,8 @@ pub struct Progress {
     pub lag: Lag,
     /// Each partition with the offset that it is loaded to, and its end.
     pub offsets: Vec<(Partition, Offset, Offset)>,
+    /// The entries of `status.positions` for one topic, which they do not name.
+    pub positions: Vec<Position>,
     pub left_out: LeftOutCounts,
     pub retention_risk: Option<Note>,
     pub retention_left: Option<Duration>,

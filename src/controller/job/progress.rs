@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use routineload_core::{
-    Fault, Offset, Partition, TopicInfo, TopicKey, Watermarks,
+    ByTopic, Fault, Offset, Partition, TopicInfo, TopicKey, Watermarks,
     checkpoint::{
         backfill::BackfillProgress,
         marker::{LeftOutCounts, Marker},
@@ -21,6 +21,8 @@ use super::{
     backfill::RateWindow,
     lag::{LagMeter, NextMessage},
     observed::Progress,
+    open_transactions::OpenTransactions,
+    positions::PositionTracker,
 };
 use crate::kafka::{AdminClient, CleanupPolicy};
 
@@ -32,6 +34,8 @@ const RETENTION_INTERVAL: Duration = Duration::from_mins(1);
 pub struct ProgressReader {
     topic_id: Option<String>,
     meter: LagMeter,
+    position_tracker: PositionTracker,
+    open_transactions: OpenTransactions,
     rate: RateWindow,
     cleanup: Option<CleanupPolicy>,
     retention_read_at: Option<Instant>,
@@ -42,7 +46,7 @@ impl ProgressReader {
     pub async fn read(
         &mut self,
         admin: &AdminClient,
-        topic: &TopicInfo,
+        (name, topic): (&String, &TopicInfo),
         started: &Started,
         stored: BTreeMap<Partition, CommittedOffset>,
         max_lag: Duration,
@@ -55,7 +59,39 @@ impl ProgressReader {
         };
         self.read_timestamps(admin, max_lag).await;
         self.read_retention(admin).await;
-        Ok(Some(self.progress(reading, max_lag)))
+        let progress = self.progress(reading, max_lag);
+        Self::read_high_watermarks(admin, vec![(name, self)], max_lag).await;
+        Ok(Some(progress))
+    }
+
+    /// Looks for open transactions in these topics, in one request. What it finds shows in the next progress, and a
+    /// failure is only logged.
+    pub async fn read_high_watermarks(
+        admin: &AdminClient,
+        mut readers: Vec<(&String, &mut Self)>,
+        max_lag: Duration,
+    ) {
+        let now = Instant::now();
+        let mut due = ByTopic::new();
+        for (name, reader) in &mut readers {
+            due.insert(
+                (*name).clone(),
+                reader.open_transactions.take_due(max_lag, now),
+            );
+        }
+        if due.values().all(Vec::is_empty) {
+            return;
+        }
+        match admin.high_watermarks_of(due).await {
+            Ok(by_topic) => {
+                for (name, reader) in readers {
+                    if let Some(Ok(high)) = by_topic.get(name) {
+                        reader.open_transactions.record_high_watermarks(high, now);
+                    }
+                }
+            }
+            Err(fault) => debug!(%fault, "cannot read the high watermarks"),
+        }
     }
 
     /// Takes in a reading of the offsets, of which the first `partitions` partitions must have one.
@@ -92,13 +128,24 @@ impl ProgressReader {
             if let Some(end) = backfill.as_ref().map(|offsets| offsets.end(partition)) {
                 watermarks.start = watermarks.start.min(end);
                 watermarks.end = watermarks.end.min(end);
+            } else {
+                self.open_transactions
+                    .record_end(partition, watermarks.end, now);
             }
             let committed = stored.get(&partition).map(|stored| stored.offset);
             self.meter.record(partition, watermarks, committed, now);
         }
         let (mut left_out, mut positions) = (LeftOutCounts::default(), BTreeMap::new());
+        self.position_tracker.begin_reading();
         for (&partition, offset) in stored {
-            if let Ok(Some(marker)) = Marker::read(partition, offset) {
+            let marker = Marker::read(partition, offset).ok().flatten();
+            self.position_tracker.record(
+                partition,
+                offset.offset,
+                marker.as_ref(),
+                Timestamp::now(),
+            );
+            if let Some(marker) = marker {
                 left_out += marker.total_left_out();
                 positions.extend(
                     marker
@@ -126,9 +173,18 @@ impl ProgressReader {
                 .get(partition)
                 .map_or(*at, |&position| position.min(*end).max(*at));
         }
+        let mut positions = self
+            .position_tracker
+            .positions(|partition| self.meter.partition(partition, now));
+        for position in &mut positions {
+            position.held_back =
+                self.open_transactions
+                    .held_back(position.partition.into(), max_lag, now);
+        }
         Progress {
             lag: self.meter.lag(now),
             offsets,
+            positions,
             left_out: reading.left_out,
             retention_risk: self.meter.retention_risk(retention, max_lag, now),
             retention_left: retention.map(|retention| self.meter.retention_left(retention, now)),

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use kube::{Resource, runtime::reflector::ObjectRef};
 use routineload_core::{
     Fault,
-    config::plan::JobId,
+    config::plan::{JobId, Source},
     schedule::{
         pods::{PodCount, PodScaler, ScalerInputs},
         pool::JobFacts,
@@ -29,7 +29,9 @@ use super::{
     pod_check::PodCheck,
     render,
     rollout::Rollout,
-    status, warnings,
+    secret_advice, status,
+    totals::RowCounter,
+    warnings,
 };
 use crate::{
     api::{self, LoadTarget, RoutineLoadJob},
@@ -54,6 +56,18 @@ const PROGRESSING_INTERVAL: Duration = Duration::from_millis(500);
 /// The most statements that get their Event in one reconcile.
 const MAX_STATEMENT_EVENTS: usize = 16;
 
+const START_IGNORED: &str = "source.startFrom was edited after the job's start, which changes nothing. To move the job, set spec.replay.";
+
+/// Gives `source` the start that the pods already have, and returns whether it had another. A start is used once,
+/// so an edit of it must not restart them. A backfill's start also names its range, and is left as it is.
+fn keep_start(source: &mut Source, deployed: &Source) -> bool {
+    let differs = source.end.is_none() && source.start_from != deployed.start_from;
+    if differs {
+        source.start_from = deployed.start_from;
+    }
+    differs
+}
+
 /// What is kept from one reconcile of a job to the next.
 pub struct JobController<'a> {
     context: &'a Context,
@@ -70,6 +84,9 @@ pub struct JobController<'a> {
     publisher: Publisher,
     /// The loaders' statements that have had their Event, and that are still being reported.
     published: BTreeSet<Statement>,
+    row_counter: RowCounter,
+    /// Whether the spec has a start that differs from the one in use, and so does nothing.
+    has_ignored_start: bool,
     metrics: SeriesHandle<JobSample>,
 }
 
@@ -144,6 +161,8 @@ impl<'a> JobController<'a> {
             grace: Grace::default(),
             publisher: Publisher::new(client(), context.settings.status_interval),
             published: BTreeSet::new(),
+            row_counter: RowCounter::resume(job.status.loaded.clone()),
+            has_ignored_start: false,
             metrics: context.metrics.job(id),
         }
     }
@@ -215,9 +234,13 @@ impl<'a> JobController<'a> {
         target: &LoadTarget,
     ) -> Result<Request, RequestError> {
         let context = self.context;
-        let plan = api::plan(job, target, self.uid).map_err(RequestError::BadSpec)?;
+        let mut plan = api::plan(job, target, self.uid).map_err(RequestError::BadSpec)?;
         tenancy::check_service_account(job, &context.settings.namespace)
             .map_err(RequestError::BadSpec)?;
+        let start = job.status.as_ref().and_then(|status| status.start.as_ref());
+        if let Some(config) = self.workload.config().filter(|_| start.is_some()) {
+            self.has_ignored_start = keep_start(&mut plan.source, &config.plan.source);
+        }
         let group = &plan.source.group_id;
         let candidates =
             self.group_conflicts
@@ -231,7 +254,6 @@ impl<'a> JobController<'a> {
         let others: Vec<_> = others.filter(has_same_group).collect();
         tenancy::check_group(job, &plan, &others).map_err(RequestError::NotAllowed)?;
 
-        let start = job.status.as_ref().and_then(|status| status.start.as_ref());
         let running = self.workload.current().filter(|deployment| {
             let pods = deployment
                 .status
@@ -414,6 +436,11 @@ impl<'a> JobController<'a> {
             failure: pod_fault.as_ref(),
         };
         let mut readiness = decide::readiness(decision, &pods);
+        if let (Readiness::Stalled(note), Some(spec)) = (&mut readiness, state.spec())
+            && let Some(sentence) = secret_advice::sentence(&note.reason, spec)
+        {
+            note.message = format!("{} {sentence}", note.message);
+        }
         if let Some(event) = self.rollout.follow(&mut readiness, Instant::now()) {
             kube_api::publish_event(&self.context.client, job, event).await;
         }
@@ -432,7 +459,18 @@ impl<'a> JobController<'a> {
 
         let plan = state.request.as_ref().ok().map(|request| &request.plan);
         let spec = state.spec().map(|job| &job.spec);
+        let settings = &self.context.settings;
+        let rows_loaded = view.map(|view| view.rows_loaded);
         let inputs = status::StatusInputs {
+            loaded: self.row_counter.update(
+                rows_loaded,
+                job.status.start.is_some(),
+                Timestamp::now(),
+            ),
+            operator_lease: settings
+                .lease
+                .as_ref()
+                .map(|name| format!("{}/{name}", settings.namespace)),
             plan,
             seen: &warnings::WarningInputs {
                 plan: deployed.as_ref().map(|config| &config.plan).or(plan),
@@ -457,7 +495,10 @@ impl<'a> JobController<'a> {
         let next = status::next(job, &inputs, Timestamp::now());
         self.metrics.set(status::sample(job, &inputs, &next));
         let change = status::change(&job.status, &next);
-        let events = status::events(&job.status, &next);
+        let mut events = status::events(&job.status, &next);
+        if self.has_ignored_start && job.status.observed_generation != job.generation() {
+            events.push(KubeEvent::Warning(Note::new("StartIgnored", START_IGNORED)));
+        }
         self.publisher
             .publish_status(job, &next, change, events)
             .await;

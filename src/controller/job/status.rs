@@ -19,13 +19,14 @@ use super::{
     backfill,
     decide::{Decision, Pods},
     observed::{Observed, Owner, Progress},
-    render, tables,
+    open_transactions, positions, render, tables, totals,
     warnings::{self, WarningInputs},
 };
 use crate::{
     api::{
         status::{
-            Concurrency, Halted, JobStatus, Lag, LeftOut, Reject, TableProblem, TablesStatus,
+            Concurrency, Halted, JobStatus, Lag, Loaded, Position, Reject, TableProblem,
+            TablesStatus,
             condition::{DATA_AT_RISK, DEGRADED, LAGGING, RETENTION_AT_RISK},
             phase,
         },
@@ -57,6 +58,8 @@ pub struct StatusInputs<'a> {
     pub progress: Option<&'a Progress>,
     pub view: Option<&'a JobView>,
     pub seen: &'a WarningInputs<'a>,
+    pub loaded: Option<Loaded>,
+    pub operator_lease: Option<String>,
 }
 
 pub fn next(job: &WatchedJob, inputs: &StatusInputs, now: Timestamp) -> JobStatus {
@@ -69,19 +72,7 @@ pub fn next(job: &WatchedJob, inputs: &StatusInputs, now: Timestamp) -> JobStatu
         concurrency.partitions,
         inputs.seen.observed,
     );
-    let max_lag = inputs
-        .plan
-        .filter(|plan| plan.source.end.is_none())
-        .map(|plan| plan.max_lag);
-    let tables = (inputs
-        .seen
-        .observed
-        .and_then(|observed| observed.topics.as_ref()))
-    .map(|topics| {
-        let read_lag = inputs.view.and_then(|view| view.lag_age);
-        tables::next(topics, inputs.pods.reports, &halted, max_lag, read_lag)
-    })
-    .or_else(|| previous.tables.clone());
+    let tables = tables_status(inputs, &halted).or_else(|| previous.tables.clone());
 
     let mut conditions = Conditions::new(
         inputs.readiness,
@@ -107,11 +98,9 @@ pub fn next(job: &WatchedJob, inputs: &StatusInputs, now: Timestamp) -> JobStatu
     }
     let stopped_table = tables::summary(tables.as_ref());
     let is_degraded = stopped_table.is_some() || !halted.is_empty();
-    conditions.set(
-        DEGRADED,
-        Some(is_degraded),
-        stopped_table.unwrap_or_else(|| degraded(&halted)),
-    );
+    let degraded = stopped_table.unwrap_or_else(|| degraded(&halted));
+    let summary = summary(inputs, is_degraded.then_some(&degraded));
+    conditions.set(DEGRADED, Some(is_degraded), degraded);
 
     let start = inputs
         .started
@@ -128,8 +117,20 @@ pub fn next(job: &WatchedJob, inputs: &StatusInputs, now: Timestamp) -> JobStatu
     let note = warning.clone().unwrap_or_else(no_warning);
     conditions.set(DATA_AT_RISK, Some(warning.is_some()), note);
 
+    let left_out = inputs.progress.map(|progress| progress.left_out.into());
+    let left_out = left_out.or(previous.left_out);
+    let last_bad_row = totals::last_bad_row(previous, left_out, inputs.seen.plan, now);
+    let positions = positions::next(&previous.positions, inputs.seen.observed);
+    let bad_rows = totals::recent_bad_rows(last_bad_row.as_ref(), left_out, now);
+    let finding = finding(warning, &positions, bad_rows);
+
     JobStatus {
         observed_generation: job.generation(),
+        summary: Some(summary),
+        operator_lease: inputs.operator_lease.clone(),
+        positions,
+        loaded: inputs.loaded.clone(),
+        last_bad_row,
         phase: Some(phase_of(inputs).into()),
         group_id: inputs
             .plan
@@ -142,7 +143,7 @@ pub fn next(job: &WatchedJob, inputs: &StatusInputs, now: Timestamp) -> JobStatu
         backfill,
         slots: inputs.view.map(|view| view.slots.clone()),
         diagnosis: diagnosis_of_tables(inputs, tables.as_ref())
-            .or_else(|| diagnosis(inputs, warning)),
+            .or_else(|| diagnosis(inputs, finding)),
         activity: inputs.view.and_then(|view| view.activity.clone()),
         reader_fallback: (inputs.pods.reports.iter())
             .filter_map(|report| report.reader_fallback.as_deref())
@@ -151,13 +152,41 @@ pub fn next(job: &WatchedJob, inputs: &StatusInputs, now: Timestamp) -> JobStatu
         tables,
         halted,
         rejects: rejects(&previous.rejects, inputs.pods.reports, inputs.seen.observed),
-        left_out: inputs.progress.map(left_out).or(previous.left_out),
+        left_out,
         warnings: record.warnings,
         unknown_fields: record.unknown_fields,
         table: record.table,
         reading_since: record.reading_since,
         conditions: conditions.finish(),
     }
+}
+
+fn tables_status(inputs: &StatusInputs, halted: &[Halted]) -> Option<TablesStatus> {
+    let topics = inputs.seen.observed?.topics.as_ref()?;
+    let plan = inputs.plan.filter(|plan| plan.source.end.is_none());
+    let max_lag = plan.map(|plan| plan.max_lag);
+    let read_lag = inputs.view.and_then(|view| view.lag_age);
+    Some(tables::next(
+        topics,
+        inputs.pods.reports,
+        halted,
+        max_lag,
+        read_lag,
+    ))
+}
+
+/// The verdict and message of a job that has no lag, and yet is not Healthy.
+fn finding(
+    warning: Option<Note>,
+    positions: &[Position],
+    bad_rows: Option<String>,
+) -> Option<(Verdict, String)> {
+    if let Some(Note { reason, message }) = warning {
+        return Some((Verdict::DataAtRisk, format!("{reason}: {message}")));
+    }
+    let held_back =
+        open_transactions::message(positions).map(|text| (Verdict::OpenTransaction, text));
+    held_back.or(bad_rows.map(|text| (Verdict::BadRows, text)))
 }
 
 pub fn sample(job: &WatchedJob, inputs: &StatusInputs, status: &JobStatus) -> JobSample {
@@ -185,18 +214,41 @@ fn phase_of(inputs: &StatusInputs) -> &'static str {
     }
 }
 
-/// The job's diagnosis. For a job that is in no pool it only says why. A job with a warning is never Healthy.
-fn diagnosis(inputs: &StatusInputs, warning: Option<Note>) -> Option<JobDiagnosis> {
-    let Some(view) = inputs.view else {
-        return inputs.decision.fault().map(diagnose_fault);
+/// The `STATUS` column of `kubectl get`. It is one word, as a pod's is, so that the columns after it keep their places.
+fn summary(inputs: &StatusInputs, halt: Option<&Note>) -> String {
+    let phase = phase_of(inputs);
+    match (inputs.readiness, halt) {
+        _ if matches!(phase, phase::SUSPENDED | phase::COMPLETED) => phase.into(),
+        (Readiness::Stalled(stall), _) => format!("Stalled:{}", stall.reason),
+        (_, Some(halt)) => format!("Halted:{}", halt.reason),
+        (Readiness::Reconciling(note), None) if note.reason != conditions::PROGRESSING => {
+            format!("Retrying:{}", note.reason)
+        }
+        _ => phase.into(),
+    }
+}
+
+/// The job's diagnosis. For a job that is in no pool it only says why. `finding` is what keeps a job that
+/// has no lag from being Healthy.
+fn diagnosis(inputs: &StatusInputs, finding: Option<(Verdict, String)>) -> Option<JobDiagnosis> {
+    let diagnosis = match inputs.view {
+        Some(view) => view.diagnosis.clone(),
+        None => diagnose_fault(inputs.decision.fault()?),
     };
-    let is_healthy = view.diagnosis.verdict == Verdict::Healthy.name();
-    Some(match warning.filter(|_| is_healthy) {
-        Some(Note { reason, message }) => JobDiagnosis {
-            verdict: Verdict::DataAtRisk.name().into(),
-            message: format!("{reason}: {message}"),
-        },
-        None => view.diagnosis.clone(),
+    let is_healthy = diagnosis.verdict == Verdict::Healthy.name();
+    let (verdict, message) = match (inputs.readiness, finding) {
+        // The condition's message may say more than the fault's, such as the name of a Secret.
+        (Readiness::Stalled(Note { reason, message }), ..)
+            if diagnosis.verdict == Verdict::Stalled.name() =>
+        {
+            (Verdict::Stalled, format!("{reason}: {message}"))
+        }
+        (_, Some(finding)) if is_healthy => finding,
+        _ => return Some(diagnosis),
+    };
+    Some(JobDiagnosis {
+        verdict: verdict.name().into(),
+        message,
     })
 }
 
@@ -311,7 +363,7 @@ fn degraded(halted: &[Halted]) -> Note {
         [only] => Note::new(&only.reason, &only.message),
         [first, ..] => {
             let message = format!(
-                "{} More partitions are halted; see status.halted.",
+                "Several partitions are halted; see status.halted. The first: {}",
                 first.message
             );
             Note::new(&first.reason, message)
@@ -398,14 +450,6 @@ fn rejects(
     latest.split_off(latest.len().saturating_sub(MAX_REJECTS))
 }
 
-fn left_out(progress: &Progress) -> LeftOut {
-    LeftOut {
-        skipped: to_i64(progress.left_out.skipped),
-        dead_lettered: to_i64(progress.left_out.dead_lettered),
-        lost: to_i64(progress.left_out.lost),
-    }
-}
-
 pub fn change(before: &JobStatus, after: &JobStatus) -> Change {
     let state = |status: &JobStatus| {
         let verdict = status.diagnosis.as_ref().map(|d| d.verdict.clone());
@@ -419,6 +463,9 @@ pub fn change(before: &JobStatus, after: &JobStatus) -> Change {
             activity: None,
             rejects: Vec::new(),
             left_out: None,
+            last_bad_row: None,
+            positions: Vec::new(),
+            loaded: None,
             conditions: Vec::new(),
             ..status.clone()
         };
@@ -600,7 +647,10 @@ mod tests {
                 },
                 activity: None,
                 lag_age: None,
+                rows_loaded: 0,
             }),
+            loaded: None,
+            operator_lease: None,
             seen: &WarningInputs {
                 plan: Some(&example()),
                 reports,

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use routineload_core::{Fault, TopicKey, wire::report::LoaderReport};
+use routineload_core::{Fault, Handling, TopicKey, wire::report::LoaderReport};
 
 use super::observed::{ObservedTopic, ObservedTopics};
 use crate::{
@@ -36,21 +36,26 @@ pub fn next(
     max_lag: Option<Duration>,
     read_lag: Option<Duration>,
 ) -> TablesStatus {
-    let mut reported: BTreeMap<TopicKey, &Fault> = BTreeMap::new();
+    let mut reported: BTreeMap<TopicKey, (i32, &Fault)> = BTreeMap::new();
     for report in reports.iter().flat_map(|report| &report.partitions) {
         if let Some(halt) = &report.halt {
-            reported.entry(report.partition.topic).or_insert(halt);
+            reported
+                .entry(report.partition.topic)
+                .or_insert((report.partition.number, halt));
         }
     }
     // Each table of a mixed topic that is behind the others, with its halt if it has one.
-    let mut behind: BTreeMap<TopicKey, BTreeMap<&str, Option<&Fault>>> = BTreeMap::new();
+    let mut behind: BTreeMap<TopicKey, BTreeMap<&str, Option<_>>> = BTreeMap::new();
     for report in reports.iter().flat_map(|report| &report.tables) {
         let halt = behind
             .entry(report.partition.topic)
             .or_default()
             .entry(&report.table)
             .or_default();
-        *halt = halt.or(report.halt.as_ref());
+        *halt = halt.or(report
+            .halt
+            .as_ref()
+            .map(|halt| (report.partition.number, halt)));
     }
     let is_over = |age: Option<Duration>| {
         max_lag.filter(|max| age.is_some_and(|age| age.as_secs() > max.as_secs()))
@@ -61,16 +66,23 @@ pub fn next(
         let problem = |table: Option<&str>, reason: &str, message: String| TableProblem {
             table: table.map(Into::into),
             topic: topic.name.clone(),
+            partition: None,
             reason: reason.into(),
             message,
         };
-        let of_fault =
-            |table, fault: &Fault| problem(table, fault.reason.name(), fault.to_string());
+        let of_fault = |table, partition: Option<i32>, fault: &Fault| TableProblem {
+            partition: partition.filter(|_| fault.handling() == Handling::Halt),
+            ..problem(table, fault.reason.name(), fault.to_string())
+        };
         let lag = is_over(topic.progress.as_ref().map(|progress| progress.lag.age)).map(Span);
         let behind = behind.remove(key).unwrap_or_default();
         for (&table, halt) in &behind {
             match (halt, lag) {
-                (Some(halt), _) => problems.stopped.push(of_fault(Some(table), halt)),
+                (Some((partition, halt)), _) => {
+                    problems
+                        .stopped
+                        .push(of_fault(Some(table), Some(*partition), halt));
+                }
                 (None, Some(max_lag)) => {
                     let message = format!(
                         "The table is catching up with the others, and the topic is behind by more than maxLag, {max_lag}."
@@ -83,16 +95,20 @@ pub fn next(
             }
         }
         let table = topic.table.as_deref();
-        let fault = topic.plan.as_ref().err().or(reported.get(key).copied());
         let halt = halted
             .iter()
             .find(|halt| halt.topic.as_ref() == Some(&topic.name));
-        if let Some(fault) = fault {
-            problems.stopped.push(of_fault(table, fault));
-        } else if let Some(halt) = halt {
+        if let Err(fault) = &topic.plan {
+            problems.stopped.push(of_fault(table, None, fault));
+        } else if let Some(&(partition, fault)) = reported.get(key) {
             problems
                 .stopped
-                .push(problem(table, &halt.reason, halt.message.clone()));
+                .push(of_fault(table, Some(partition), fault));
+        } else if let Some(halt) = halt {
+            problems.stopped.push(TableProblem {
+                partition: Some(halt.partition),
+                ..problem(table, &halt.reason, halt.message.clone())
+            });
         } else if let Some(max_lag) =
             lag.filter(|_| behind.is_empty() || is_over(read_lag).is_some())
         {
@@ -174,7 +190,9 @@ pub fn summary(tables: Option<&TablesStatus>) -> Option<Note> {
     let mut problems = stopped(tables);
     let mut first = note(problems.next()?);
     if problems.next().is_some() {
-        first.message += " More do not load; see status.tables.";
+        first
+            .message
+            .insert_str(0, "Several do not load; see status.tables. ");
     }
     Some(first)
 }
@@ -233,7 +251,7 @@ mod tests {
         assert_eq!(reasons.len(), MAX_ATTENTION);
         let message = summary(Some(&status)).unwrap().message;
         assert!(
-            message.starts_with("Table table_499, from topic topic-0999: no table. Create"),
+            message.starts_with("Several do not load; see status.tables. Table table_499, from topic topic-0999: no table. Create"),
             "{message}"
         );
     }

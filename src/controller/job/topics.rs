@@ -373,6 +373,12 @@ impl TopicsCheck {
             };
             by_key.insert(plan.topic_key(name), observed);
         }
+        ProgressReader::read_high_watermarks(
+            admin,
+            self.progress.iter_mut().collect(),
+            plan.max_lag,
+        )
+        .await;
         Ok(by_key)
     }
 

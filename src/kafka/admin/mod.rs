@@ -157,6 +157,24 @@ impl AdminClient {
         )
     }
 
+    /// Returns, for each partition in which a producer's transaction is open, the offsets that it holds back.
+    pub async fn held_back(&self, partitions: &[Partition]) -> Result<Vec<OffsetRange>, Fault> {
+        // In this order, a message that arrives between the two lookups does not count.
+        let high = take(
+            &mut self.high_watermarks_of(self.own(partitions)).await?,
+            &self.source.topic,
+        )?;
+        let ends = self.end_offsets(partitions).await?.into_iter();
+        let held = ends.filter_map(|(partition, start)| {
+            Some(OffsetRange {
+                partition,
+                start,
+                end: *high.get(&partition)?,
+            })
+        });
+        Ok(held.filter(|range| !range.is_empty()).collect())
+    }
+
     /// Returns the offset of the first message at or after a time, for each partition that has one.
     pub async fn offsets_since(
         &self,

@@ -14,7 +14,7 @@ use rdkafka::{
     consumer::{BaseConsumer, Consumer},
     types::{RDKafkaErrorCode as Code, RDKafkaRespErr},
 };
-use routineload_core::{ByTopic, Partition, topic::CommittedOffset};
+use routineload_core::{ByTopic, Offset, Partition, topic::CommittedOffset};
 
 use crate::kafka::{
     config::LOOKUP_TIMEOUT,
@@ -288,6 +288,44 @@ pub fn read_offsets(
             partitions.count(),
             READING,
         )
+    }
+}
+
+/// Returns the high watermarks of `partitions`, each of which must have the offset `End`. A partition that fails
+/// is omitted. The consumer's own lookups give the last stable offset instead, because it reads committed messages.
+pub fn high_watermarks(
+    consumer: &BaseConsumer<ErrorContext>,
+    partitions: &TopicPartitionList,
+) -> Result<PerPartition<Offset>, Code> {
+    // SAFETY: librdkafka copies the list, and every pointer that is read belongs to the live `event`.
+    unsafe {
+        // The request's default isolation level is `read_uncommitted`.
+        let event = request(
+            consumer,
+            Operation::RD_KAFKA_ADMIN_OP_LISTOFFSETS,
+            None,
+            |client, options, queue| {
+                sys::rd_kafka_ListOffsets(client, partitions.ptr(), options, queue);
+            },
+        )?;
+        let result = sys::rd_kafka_event_ListOffsets_result(event.pointer());
+        let mut high = PerPartition::new();
+        for &info in array(|length| sys::rd_kafka_ListOffsets_result_infos(result, length)) {
+            let element = sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info)
+                .as_ref()
+                .ok_or(Code::Fail)?;
+            let offset = check(element.err)
+                .ok()
+                .map(|()| element.offset)
+                .filter(|offset| *offset >= 0);
+            offsets::record(
+                &mut high,
+                &string(element.topic).unwrap_or_default(),
+                element.partition,
+                Ok(offset),
+            );
+        }
+        Ok(high)
     }
 }
 

@@ -17,6 +17,8 @@ use crate::kafka::{
     offsets::{self, COMMITTING, PerPartition, READING},
 };
 
+const LISTING: &str = "to list the topic's offsets";
+
 impl AdminClient {
     /// Lists the topics that the job's Kafka user may describe.
     pub async fn topic_names(&self) -> Result<Vec<String>, Fault> {
@@ -83,6 +85,20 @@ impl AdminClient {
     ) -> Result<PerPartition<Offset>, Fault> {
         self.call(move |context| context.offsets_at(&partitions, KafkaOffset::End))
             .await
+    }
+
+    /// Returns each partition's high watermark, which is beyond its end offset while a producer's transaction is
+    /// open. Partitions with no leader are omitted.
+    pub async fn high_watermarks_of(
+        &self,
+        partitions: ByTopic<Vec<Partition>>,
+    ) -> Result<PerPartition<Offset>, Fault> {
+        self.call(move |context| {
+            let list = context.with_leaders(&partitions, KafkaOffset::End)?;
+            requests::high_watermarks(context.consumer, &list)
+                .map_err(|code| from_code(code, LISTING))
+        })
+        .await
     }
 
     /// Returns each partition's low and high watermarks. Partitions with no leader are omitted.
@@ -200,13 +216,13 @@ impl CallContext<'_> {
         Ok(all.into_iter().map(explain).collect())
     }
 
-    /// Looks up the offset at a time, or at either end, of each partition that has a leader.
-    pub(super) fn offsets_at(
+    /// Lists those of the partitions that have a leader, each with the offset `at`.
+    fn with_leaders(
         &self,
         partitions: &ByTopic<Vec<Partition>>,
         at: KafkaOffset,
-    ) -> Result<PerPartition<Offset>, Fault> {
-        let fault = |error| from_error(&error, "to list the topic's offsets");
+    ) -> Result<TopicPartitionList, Fault> {
+        let fault = |error| from_error(&error, LISTING);
         let mut list = TopicPartitionList::new();
         let leaderless = self
             .leaderless
@@ -221,6 +237,17 @@ impl CallContext<'_> {
                 element.set_offset(at).map_err(fault)?;
             }
         }
+        Ok(list)
+    }
+
+    /// Looks up the offset at a time, or at either end, of each partition that has a leader.
+    pub(super) fn offsets_at(
+        &self,
+        partitions: &ByTopic<Vec<Partition>>,
+        at: KafkaOffset,
+    ) -> Result<PerPartition<Offset>, Fault> {
+        let fault = |error| from_error(&error, LISTING);
+        let list = self.with_leaders(partitions, at)?;
         let mut offsets = PerPartition::new();
         if list.count() == 0 {
             return Ok(offsets);

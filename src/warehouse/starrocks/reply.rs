@@ -1,7 +1,7 @@
 //! Parses StarRocks's JSON replies, whose keys differ between frontends, backends and endpoints.
 
 use http::StatusCode;
-use routineload_core::Fault;
+use routineload_core::{Fault, Reason};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -88,6 +88,12 @@ impl JsonReply {
 
     /// Returns the fault for a reply that is not a success. `action` completes "StarRocks refused …".
     pub fn fault(&self, action: &str) -> Fault {
+        // Doris wraps every reply in these fields, and StarRocks gives its `code` as text.
+        if self.body["code"].is_number() && self.body["count"].is_number() {
+            let message =
+                "the LoadTarget's engine is StarRocks, but its frontend answers as Doris does";
+            return Fault::new(Reason::WrongEngine, message);
+        }
         let stated = match (self.status(), self.message()) {
             ("" | "OK", None) => None,
             ("" | "OK" | "FAILED", Some(message)) => Some(message.to_owned()),
@@ -104,7 +110,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use routineload_core::Reason;
 
     #[test]
     fn each_shape_gives_its_cause() {

@@ -29,9 +29,10 @@ const MAX_RATE_WINDOW: Duration = Duration::from_mins(3);
 pub struct Activity {
     pub batches: u32,
     pub failures: BTreeMap<Reason, u32>,
-    /// This field, `messages` and `bytes` count only committed batches.
+    /// This field, `messages`, `rows` and `bytes` count only committed batches.
     pub closed_by: BTreeMap<ClosedBy, u32>,
     pub messages: u64,
+    pub rows: u64,
     pub bytes: u64,
     /// The time spent waiting for slots.
     pub waited: Duration,
@@ -138,6 +139,7 @@ impl JobHistory {
             } else {
                 *sum.closed_by.entry(summary.closed_by).or_default() += 1;
                 sum.messages = sum.messages.saturating_add(summary.messages);
+                sum.rows = sum.rows.saturating_add(summary.rows);
                 sum.bytes = sum.bytes.saturating_add(summary.bytes);
             }
         }

@@ -35,6 +35,8 @@ pub struct JobView {
     pub activity: Option<JobActivity>,
     /// The age of the oldest message that waits, but for those of a table that is behind the others.
     pub lag_age: Option<Duration>,
+    /// The rows in the batches that loaders have reported since the job joined the pool.
+    pub rows_loaded: u64,
 }
 
 pub fn job_view(job: PoolJobState, pool: &PoolState) -> JobView {
@@ -45,6 +47,7 @@ pub fn job_view(job: PoolJobState, pool: &PoolState) -> JobView {
         diagnosis: job_diagnosis(diagnosis),
         activity: activity(&job.activity),
         lag_age: job.lag().map(|lag| lag.age),
+        rows_loaded: job.rows_loaded,
         reports: job.reports,
     }
 }
@@ -95,6 +98,9 @@ fn size_message(pool: &PoolState) -> String {
         }
         _ if pool.is_at_max => "At slots.maxPerBackend.".into(),
         (None, Some(evidence)) => format!("It will not grow, because {evidence}."),
+        (None, None) if pool.jobs.iter().all(|share| share.waiting == 0) => {
+            "No job waits for a slot.".into()
+        }
         (None, None) => "It grows while jobs wait, since the backends have headroom.".into(),
     }
 }
@@ -124,6 +130,7 @@ fn activity(sum: &Activity) -> Option<JobActivity> {
     (sum.batches > 0).then(|| JobActivity {
         batches: sum.batches,
         messages: sum.messages.min(i64::MAX as u64),
+        rows: Some(sum.rows.min(i64::MAX as u64)),
         bytes: sum.bytes.min(i64::MAX as u64),
         closed_by: sum
             .closed_by

@@ -25,7 +25,7 @@ use crate::{
     wire::report::{PartitionReport, Reject},
 };
 
-/// The length to which a halt's message is truncated, to leave room for the topic's id.
+/// The length to which a halt's message is truncated, to leave room for the topic's name.
 const MAX_CAUSE_BYTES: usize = 660;
 
 /// The two-phase commit coordinator for one table and the partitions that one loader owns. The [module
@@ -294,32 +294,18 @@ impl TxnCoordinator {
 
     /// Adds the topic's name and id to the message of a halt, where the entry that fixes it needs them.
     fn with_topic(&self, halt: &Fault) -> Fault {
-        let is_skippable = halt.reason.is_skippable();
-        let takes_entry =
-            is_skippable || matches!(halt.reason, Reason::OffsetReset | Reason::OffsetBeyondEnd);
-        let topic = self.settings.topic.as_ref().filter(|_| takes_entry);
-        let id = self
-            .settings
-            .blank
-            .topic_id
-            .as_ref()
-            .filter(|_| is_skippable);
-        let addition = match (topic, id) {
-            (None, None) => return halt.clone(),
-            (None, Some(id)) => format!(
-                "Add topicId: \"{id}\" to the errors.skip entry, so that it never applies to a recreated topic"
-            ),
-            (Some(topic), None) => format!("Add topic: {topic} to that entry"),
-            (Some(topic), Some(id)) => {
-                format!("Add topic: {topic} and topicId: \"{id}\" to the errors.skip entry")
-            }
+        let topic = self.settings.topic.as_deref();
+        let takes_entry = matches!(halt.reason, Reason::OffsetReset | Reason::OffsetBeyondEnd);
+        let Some(topic) = topic.filter(|_| takes_entry) else {
+            let id = self.settings.blank.topic_id.as_deref();
+            return halt.clone().in_topic(topic, id);
         };
-        let cause = one_line(
-            &halt.message,
-            MAX_CAUSE_BYTES - topic.map_or(0, String::len),
-        );
-        let message = format_args!("{}. {addition}", cause.trim_end_matches('.'));
-        Fault::new(halt.reason, message)
+        let cause = one_line(&halt.message, MAX_CAUSE_BYTES - topic.len());
+        let cause = cause.trim_end_matches('.');
+        Fault::new(
+            halt.reason,
+            format_args!("{cause}. Add topic: {topic} to that entry"),
+        )
     }
 
     /// Prepares a partition for revocation: it starts no more batches, and those that it has end early.

@@ -196,38 +196,29 @@ pub struct Stop {
 }
 
 impl Stop {
-    /// A halt at a bad row. The message gives the fix before the reason, because long messages are
-    /// truncated.
-    pub fn bad_row(partition: Partition, offset: Offset, reason: &str) -> Self {
-        let message = format_args!(
-            "partition {partition} offset {offset} cannot be loaded \
-             (errors.skip: [{{partition: {partition}, from: {offset}}}] would skip it): {reason}"
-        );
+    /// A halt that skipping `range` would end.
+    fn skippable(reason: Reason, cause: impl std::fmt::Display, range: OffsetRange) -> Self {
         Self {
-            partition,
-            offset,
-            fault: Fault::new(Reason::BadRow, message),
+            partition: range.partition,
+            offset: range.start,
+            fault: Fault::skippable(reason, cause, range),
         }
+    }
+
+    /// A halt at a bad row.
+    pub fn bad_row(partition: Partition, offset: Offset, reason: &str) -> Self {
+        let range = OffsetRange::one(partition, offset);
+        let cause = format_args!("{range} cannot be loaded: {reason}");
+        Self::skippable(Reason::BadRow, cause, range)
     }
 
     /// A halt at a record batch that cannot be unpacked.
     pub fn unreadable(batch: OffsetRange, cause: &Fault) -> Self {
-        let OffsetRange {
-            partition,
-            start,
-            end,
-        } = batch;
-        let message = format_args!(
-            "the record batch of {batch} cannot be unpacked: {}. \
-             To go on without its messages, set errors.skip: [{{partition: {partition}, from: {start}, to: {}}}]",
-            cause.message,
-            end - 1
+        let cause = format_args!(
+            "the record batch of {batch} cannot be unpacked: {}",
+            cause.message
         );
-        Self {
-            partition,
-            offset: start,
-            fault: Fault::new(Reason::UnreadableRecordBatch, message),
-        }
+        Self::skippable(Reason::UnreadableRecordBatch, cause, batch)
     }
 
     /// A halt at a bad row that would exceed the error budget.
@@ -242,10 +233,10 @@ impl Stop {
              errors.maxBadRows ({}) and errors.maxBadRatio allow: {reason}",
             budget.rows
         );
-        Self {
-            partition,
-            offset,
-            fault: Fault::new(Reason::TooManyBadRows, message),
-        }
+        Self::skippable(
+            Reason::TooManyBadRows,
+            message,
+            OffsetRange::one(partition, offset),
+        )
     }
 }

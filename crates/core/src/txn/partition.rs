@@ -317,14 +317,6 @@ impl PartitionState {
 }
 
 fn messages_lost(gone: OffsetRange) -> Fault {
-    Fault::new(
-        Reason::MessagesLost,
-        format_args!(
-            "Kafka deleted {gone} before they were loaded. \
-             To go on without them, set errors.skip: [{{partition: {}, from: {}, to: {}}}]",
-            gone.partition,
-            gone.start,
-            gone.end - 1
-        ),
-    )
+    let cause = format_args!("Kafka deleted {gone} before they were loaded");
+    Fault::skippable(Reason::MessagesLost, cause, gone)
 }

@@ -47,6 +47,10 @@ pub struct JobActivity {
     /// The messages in those that were committed.
     pub messages: u64,
 
+    /// The rows that the warehouse loaded from those messages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
+
     /// The bytes of those messages' values.
     pub bytes: u64,
 

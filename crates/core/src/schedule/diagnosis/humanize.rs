@@ -21,6 +21,15 @@ pub fn count(n: f64) -> String {
     }
 }
 
+/// A count with its noun, such as `1 message` or `12k messages`.
+pub fn counted(n: u64, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        count(n as f64),
+        if n == 1 { "" } else { "s" }
+    )
+}
+
 pub fn bytes(n: f64) -> String {
     match n {
         ..1024.0 => format!("{n:.0} B"),

@@ -8,7 +8,7 @@ pub mod humanize;
 
 use std::time::Duration;
 
-use self::humanize::{count, duration, list};
+use self::humanize::{count, counted, duration, list};
 use super::{
     adaptive_limit::Backpressure,
     lanes::LaneState,
@@ -51,6 +51,8 @@ macro_rules! verdicts {
 verdicts! {
     Healthy,
     DataAtRisk,
+    BadRows,
+    OpenTransaction,
     Starting,
     Suspended,
     CatchingUp,
@@ -118,9 +120,11 @@ impl Diagnosis {
             (_, Handling::Halt) => Verdict::HaltedOnData,
             (_, Handling::Retry | Handling::Split | Handling::Warn) => Verdict::LoadsFailing,
         };
-        let cause = fault.message.trim_end_matches('.');
-        let evidence = format!("{}: {cause}.", fault.reason.name());
-        verdict.because(evidence).advise(fault.reason.advice())
+        let (name, cause) = (fault.reason.name(), fault.message.trim_end_matches('.'));
+        match fault.advice() {
+            Some(advice) => verdict.because(format!("{name}: {cause}.")).advise(advice),
+            None => verdict.because(format!("{name}: {cause}")),
+        }
     }
 }
 
@@ -153,7 +157,7 @@ pub fn diagnose(job: &PoolJobState, pool: &PoolState) -> Diagnosis {
         })
         .unwrap_or_else(|| bottleneck::find(job, pool));
     let lag = job.lag().unwrap_or_default();
-    let messages = count(lag.messages as f64);
+    let messages = counted(lag.messages, "message");
     let age = duration(lag.age);
     let trend = match (time_left, job.rates) {
         (Some(left), _) => format!("; about {} left", duration(left)),
@@ -164,9 +168,7 @@ pub fn diagnose(job: &PoolJobState, pool: &PoolState) -> Diagnosis {
         }
         (None, None) => String::new(),
     };
-    diagnosis.with_evidence(&format!(
-        "It is {messages} messages and {age} behind{trend}."
-    ))
+    diagnosis.with_evidence(&format!("It is {messages} and {age} behind{trend}."))
 }
 
 /// Returns the hint for the pod autoscaler. It asks for more pods only if pods are what the job lacks.
@@ -196,10 +198,16 @@ fn blocking_fault(job: &PoolJobState, is_late: bool) -> Option<Diagnosis> {
         return Some(Diagnosis::of_fault(stall));
     }
     if let Some((_, halt)) = job.halts.first() {
-        let halted = list(job.halts.iter().map(|(partition, _)| partition.to_string()));
-        return Some(
-            Diagnosis::of_fault(halt).with_evidence(&format!("Halted partitions: {halted}.")),
-        );
+        let mut diagnosis = Diagnosis::of_fault(halt);
+        if job.halts.len() > 1 {
+            let halted = list(job.halts.iter().map(|(partition, _)| partition.to_string()));
+            diagnosis.evidence = format!("Halted partitions: {halted}. {}", diagnosis.evidence);
+        }
+        return Some(diagnosis);
+    }
+    // The operator starts no pod until its own checks pass, so no loader is missing.
+    if let Some(fault) = job.facts.fault.as_ref().filter(|_| job.reports.is_empty()) {
+        return Some(Diagnosis::of_fault(fault));
     }
     // Transient faults are reported only once they hold the job up.
     let matters = |fault: &&Fault| match fault.reason {

@@ -75,6 +75,8 @@ pub struct PoolJobState {
     pub stuck: bool,
     pub refused_lately: bool,
     pub last_failure: Option<Reason>,
+    /// The rows in the batches that its loaders have reported since it joined the pool.
+    pub rows_loaded: u64,
     pub share: JobShare,
     pub lanes: LaneState,
     /// The lanes of a loader that is behind and whose memory limit allows no more, if there is such a
@@ -149,6 +151,7 @@ impl Pool {
             stuck: job.is_stuck(),
             refused_lately: job.refused_within(REFUSAL_REPORTED_FOR, now),
             last_failure: job.last_failure,
+            rows_loaded: job.rows_loaded,
             share: share(id, job, now),
             lanes: job.lanes.state(),
             lanes_at_memory_limit: job

@@ -148,7 +148,11 @@ impl World {
         let lost = OffsetRange {
             partition,
             start: offset("from"),
-            end: offset("to") + 1,
+            end: offset(if halt.message.contains(", to: ") {
+                "to"
+            } else {
+                "from"
+            }) + 1,
         };
         if !self.spec.errors.skip.contains(&lost) {
             self.spec.errors.skip.push(lost);

@@ -367,9 +367,9 @@ fn rebalancing_too_often() {
 #[test]
 fn halted_on_data() {
     let mut world = single_job(steady(6, 1.0), UNLIMITED);
-    let halt = Fault::new(Reason::BadRow, "offset 7 is not JSON");
+    let halt = routineload_core::txn::Stop::bad_row(4.into(), 7, "it is not JSON").fault;
     world.run_until(20).loaders[1].partitions[1].halt = Some(halt);
-    let words = ["offset 7", "Halted partitions: 4"];
+    let words = ["partition 4 offset 7", "errors.skip"];
     assert_verdict(&mut world, 25..200, Verdict::HaltedOnData, &words);
     assert_eq!(world.status(0).slots.limit, 3, "its lag wins it no lanes");
 }

@@ -57,6 +57,7 @@ pub(super) struct PoolJob {
     pub fallback_share: f64,
     pub last_grant: Option<GrantReason>,
     pub last_failure: Option<Reason>,
+    pub rows_loaded: u64,
     /// When the job last finished a batch or held no slot.
     pub progress_at: Instant,
     pub rebalances: VecDeque<Instant>,
@@ -103,6 +104,7 @@ impl PoolJob {
             fallback_share: 1.0,
             last_grant: None,
             last_failure: None,
+            rows_loaded: 0,
             progress_at: now,
             rebalances: VecDeque::new(),
             backlog: Backlog::default(),
@@ -343,6 +345,7 @@ impl PoolJob {
         self.progress_at = now;
         let Some(reason) = summary.failure else {
             self.failures_in_a_row = 0;
+            self.rows_loaded = self.rows_loaded.saturating_add(summary.rows);
             self.traffic += summary.bytes as f64 / Self::TRAFFIC_TIME_CONSTANT.as_secs_f64();
             return;
         };
