@@ -16,3 +16,5 @@ spec:
     framing: Apicurio3
     registry:
       url: http://apicurio:8080/apis/registry/v3
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

@@ -16,3 +16,5 @@ spec:
     registry:
       url: http://schema-registry:8081
       secretRef: {name: registry-login} # Only for a registry that wants a login.
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

@@ -14,3 +14,4 @@ spec:
     table: products
     secretRef: {name: doris-login}
   format: {envelope: Canal}
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.

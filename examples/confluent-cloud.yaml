@@ -18,3 +18,5 @@ spec:
     database: shop
     table: orders
     secretRef: {name: doris-login}
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

@@ -23,3 +23,4 @@ spec:
     - name: unused
     - name: customer
     - name: total
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

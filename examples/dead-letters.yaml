@@ -20,3 +20,5 @@ spec:
     # Optional. A partition halts when more than 5% of its messages are bad, beyond a burst of 1,000.
     maxBadRatio: 0.05
     maxBadRows: 1000
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

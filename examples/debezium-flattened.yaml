@@ -14,3 +14,4 @@ spec:
     table: members
     secretRef: {name: doris-login}
   format: {envelope: DebeziumFlattened}
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.

@@ -17,3 +17,4 @@ spec:
   columns:
     - {name: id, path: $._id}
   otherColumns: ByName
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.

@@ -14,3 +14,4 @@ spec:
     table: customers
     secretRef: {name: doris-login}
   format: {envelope: Debezium}
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.

@@ -22,3 +22,5 @@ spec:
     onBadRow: DeadLetter
     deadLetterTopic: orders-dead
     deadLetterCompression: None
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

@@ -16,3 +16,4 @@ spec:
   format: {envelope: Ogg}
   load:
     partialUpdate: Flexible # Doris 3.1 or later. Not needed if GoldenGate sends whole rows.
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.

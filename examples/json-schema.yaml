@@ -12,3 +12,5 @@ spec:
     table: notes
     secretRef: {name: doris-login}
   format: {framing: Confluent}
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

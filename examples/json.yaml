@@ -15,3 +15,4 @@ spec:
     secretRef: {name: doris-login}
   # Optional. With it, a batch whose outcome the warehouse has forgotten is settled from the table.
   metadataColumns: {batch: _batch}
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.

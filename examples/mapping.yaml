@@ -25,6 +25,7 @@ spec:
       expression: cents / 100
   where: total > 0
   metadataColumns:
+    batch: _batch
     timestamp: sent_at
     headers: {trace_id: traceparent}
   load:

@@ -16,3 +16,4 @@ spec:
   format: {envelope: Maxwell}
   select:
     - {path: $$.table, in: [brands]} # Maxwell writes all tables to one topic.
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.

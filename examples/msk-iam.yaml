@@ -21,3 +21,5 @@ spec:
     table: orders
     secretRef: {name: doris-login}
   podTemplate: {serviceAccountName: msk-loader}
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

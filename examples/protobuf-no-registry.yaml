@@ -16,3 +16,5 @@ spec:
     schema:
       configMapRef: {name: schemas, key: visit.proto}
       message: shop.Visit # Only if the file has several types.
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

@@ -15,3 +15,5 @@ spec:
     type: Protobuf
     registry:
       url: http://schema-registry:8081
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

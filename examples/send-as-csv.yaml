@@ -20,3 +20,4 @@ spec:
     sendAs: Csv
     compression: Lz4
   batch: {maxInterval: 30s}
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

@@ -21,3 +21,4 @@ spec:
     - name: url
     - name: session
       path: $$.session # $ is the row, and $$ the message.
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

@@ -14,3 +14,4 @@ spec:
     table: profiles
     secretRef: {name: doris-login}
   tombstones: Delete
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.

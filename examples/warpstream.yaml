@@ -18,3 +18,5 @@ spec:
     secretRef: {name: doris-login}
   podTemplate:
     nodeSelector: {topology.kubernetes.io/zone: us-east-1a}
+  schema: {onNewField: Halt} # Stop at a field that has no column, and do not drop it.
+  metadataColumns: {batch: _batch} # A VARCHAR(128), from which a batch in doubt is settled.

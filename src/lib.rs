@@ -9,6 +9,7 @@ pub mod cli;
 #[doc(hidden)]
 pub mod controller;
 mod import;
+mod init;
 #[doc(hidden)]
 pub mod kafka;
 mod loader;

@@ -8,6 +8,7 @@ mod check;
 mod completions;
 mod explain;
 mod import;
+mod init;
 pub mod job_ref;
 mod operator;
 mod peek;
@@ -30,6 +31,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Sample a topic, and print a table and a job that load it
+    Init(Box<init::Args>),
     /// Run the Kubernetes controller
     Operator(operator::Args),
     /// Run one job's loader without Kubernetes, from the manifests that kubectl would apply
@@ -102,6 +105,7 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Check(args) => Box::pin(check::run(args)).await,
         Command::Explain(args) => explain::run(args).await,
         Command::Peek(args) => Box::pin(peek::run(args)).await,
+        Command::Init(args) => Box::pin(init::run(*args)).await,
         Command::Redrive(args) => redrive::run(args).await,
         Command::Audit(args) => audit::run(args).await,
         Command::Import(args) => import::run(args).await,

@@ -23,7 +23,7 @@ use routineload_core::{config::rows::Dialect, warehouse::TableSchema};
 
 pub use self::{
     parse::{ExistingJob, ImportError, Note, listing, script},
-    translate::{ORIGIN, import, time_zone},
+    translate::{ORIGIN, import, kebab_case, time_zone},
 };
 use crate::api::RoutineLoadJob;
 

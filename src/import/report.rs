@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Import, ImportedJob, yaml::printable};
+use super::{Import, ImportedJob};
+use crate::api::manifests::yaml::printable;
 
 /// The default of a LoadTarget's `maxConcurrencyPerJob`.
 pub(super) const MAX_PODS_PER_JOB: u64 = 5;

@@ -41,6 +41,11 @@ impl Example {
             target["spec"][field] = rig.manifest.target["spec"][field].take();
         }
         let name = format!("shop.{}", job["spec"]["target"]["table"].as_str().unwrap());
+        let has_label = job["spec"]["metadataColumns"]["batch"].is_string();
+        let table = match table.strip_suffix(')').filter(|_| has_label) {
+            Some(columns) => format!("{columns}, _batch VARCHAR(128))"),
+            None => table.to_owned(),
+        };
         rig.warehouse.execute(&format!(
             "CREATE TABLE {name} {table}; ALTER USER loader IDENTIFIED BY 'change-me'"
         ));
@@ -54,7 +59,7 @@ impl Example {
         }
     }
 
-    /// Loads the message that the example shows, and then `more`.
+    /// Loads the message that the example shows, and then `more`. Returns the rows, without their labels.
     #[track_caller]
     fn load(self, more: impl IntoIterator<Item = Message>) -> Vec<String> {
         self.rig.topic.produce(self.shown.into_iter().chain(more));
@@ -64,7 +69,13 @@ impl Example {
         let ended = self.rig.command(&run);
         assert_eq!(ended.code, Some(0), "{}", ended.stderr);
         let query = format!("SELECT * FROM {} ORDER BY 1", self.table);
-        self.rig.warehouse.lines(&query)
+        let mut rows = self.rig.warehouse.lines(&query);
+        if self.rig.manifest.job["spec"]["metadataColumns"]["batch"].is_string() {
+            for row in &mut rows {
+                row.truncate(row.rfind("|rl_").expect("a batch's label"));
+            }
+        }
+        rows
     }
 }
 
@@ -72,12 +83,8 @@ const PEOPLE: &str = "(id INT NOT NULL, name VARCHAR(20)) UNIQUE KEY (id)";
 
 #[test]
 fn json() {
-    let table = "(id INT, customer VARCHAR(20), total DECIMAL(9,2), _batch VARCHAR(128))";
-    let rows = Example::new("json", table).load([]);
-    assert!(
-        matches!(&rows[..], [row] if row.starts_with("1|ada|19.90|rl_")),
-        "{rows:?}"
-    );
+    let table = "(id INT, customer VARCHAR(20), total DECIMAL(9,2))";
+    assert_eq!(Example::new("json", table).load([]), ["1|ada|19.90"]);
 }
 
 #[test]

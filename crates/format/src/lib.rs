@@ -48,7 +48,8 @@ mod writer;
 
 pub use self::{
     checks::{
-        ChangeEvent, MAX_TOMBSTONE_DISTANCE, Observation, Purpose, StreamHistory, StreamSample,
+        ADDED_FIELDS, ChangeEvent, MAX_TOMBSTONE_DISTANCE, Observation, Purpose, StreamHistory,
+        StreamSample,
     },
     encoder::Encoder,
     error::{EncodeError, Prerequisite},

@@ -8,6 +8,7 @@ mod metadata;
 mod schema;
 #[cfg(test)]
 mod tests;
+pub(crate) mod yaml;
 
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 

@@ -6,7 +6,7 @@
 pub(super) mod columns;
 mod conflicts;
 pub(super) mod live;
-mod routes;
+pub(super) mod routes;
 pub(super) mod samples;
 mod table_change;
 

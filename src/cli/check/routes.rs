@@ -17,7 +17,7 @@ const MAX_REPORTED: usize = 10;
 
 /// Returns each table with its messages, and reports the messages that have none. A table that a route or
 /// `only_table` names is returned even if it has no message.
-pub async fn sort(
+pub(super) async fn sort(
     plan: &JobPlan,
     records: Vec<OwnedRecord>,
     only_table: Option<&str>,
@@ -75,14 +75,14 @@ pub async fn sort(
 
 /// The sample messages, by where they go.
 #[derive(Default)]
-struct Sorted {
-    tables: BTreeMap<TableKey, Vec<OwnedRecord>>,
-    unrouted: Vec<(OwnedRecord, Unrouted)>,
+pub struct Sorted {
+    pub tables: BTreeMap<TableKey, Vec<OwnedRecord>>,
+    pub unrouted: Vec<(OwnedRecord, Unrouted)>,
     ignored: usize,
 }
 
 /// Routes the messages. It blocks the thread.
-fn route(plan: &JobPlan, records: Vec<OwnedRecord>) -> Result<Sorted, Fault> {
+pub fn route(plan: &JobPlan, records: Vec<OwnedRecord>) -> Result<Sorted, Fault> {
     let (mut router, topic) = (MessageRouter::connect(plan)?, &plan.source.topic);
     let mut sorted = Sorted::default();
     for owned in records {

@@ -70,9 +70,18 @@ fn parse_time_zone(name: &str) -> Result<String, &'static str> {
 
 // The value of `--engine`.
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Engine {
+pub(super) enum Engine {
     Doris,
     Starrocks,
+}
+
+impl Engine {
+    pub fn dialect(self) -> Dialect {
+        match self {
+            Self::Doris => Dialect::Doris,
+            Self::Starrocks => Dialect::StarRocks,
+        }
+    }
 }
 
 /// The Routine Load jobs that were read from files or from a frontend.
@@ -102,10 +111,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
         _ => files,
     };
-    let engine = args.engine.map(|engine| match engine {
-        Engine::Doris => Dialect::Doris,
-        Engine::Starrocks => Dialect::StarRocks,
-    });
+    let engine = args.engine.map(Engine::dialect);
     let options = Options {
         engine: engine.or(input.engine),
         database: args.database,

@@ -21,8 +21,8 @@ use std::{
 
 use routineload_core::config::rows::Dialect;
 
-use self::names::{JobNames, Namer, kebab_case};
-pub use self::source::time_zone;
+use self::names::{JobNames, Namer};
+pub use self::{names::kebab_case, source::time_zone};
 use super::{
     ExistingJob, Import, ImportError, ImportedJob, Note, Options,
     parse::{

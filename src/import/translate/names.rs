@@ -67,7 +67,7 @@ impl<'a> Namer<'a> {
 }
 
 /// Joins the ASCII letters and digits of `name` with hyphens, in lower case.
-pub(super) fn kebab_case(name: &str) -> String {
+pub fn kebab_case(name: &str) -> String {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric());
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     words.join("-").to_ascii_lowercase()

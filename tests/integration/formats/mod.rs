@@ -3,6 +3,7 @@
 mod avro;
 mod changes;
 mod envelopes;
+mod init;
 mod mapping;
 mod parity;
 pub mod registry;

@@ -5,6 +5,8 @@
 
 #[path = "../in_doubt.rs"]
 mod in_doubt;
+#[path = "../formats/init.rs"]
+mod init;
 #[path = "../outcomes.rs"]
 mod outcomes;
 mod specific;

@@ -38,6 +38,30 @@ pub fn create_table(
     source: &SourceSchema,
     backends: Option<u32>,
 ) -> Result<String, Fault> {
+    statement(plan, destination, source, backends, |columns| {
+        columns.join(", ")
+    })
+}
+
+/// The same statement with one column on each line, for a person to read.
+pub fn create_table_on_lines(
+    plan: &RowPlan,
+    destination: &Destination,
+    source: &SourceSchema,
+    backends: Option<u32>,
+) -> Result<String, Fault> {
+    statement(plan, destination, source, backends, |columns| {
+        format!("\n  {}\n", columns.join(",\n  "))
+    })
+}
+
+fn statement(
+    plan: &RowPlan,
+    destination: &Destination,
+    source: &SourceSchema,
+    backends: Option<u32>,
+    lay_out: fn(&[String]) -> String,
+) -> Result<String, Fault> {
     let (dialect, name) = (plan.dialect, destination.sql_name());
     let settings = plan.create_table.clone().unwrap_or_default();
     let design = design(plan, &settings, source)?;
@@ -48,7 +72,7 @@ pub fn create_table(
         column.sql(dialect, !is_required)
     };
     let columns: Vec<_> = design.columns.iter().enumerate().map(declare).collect();
-    let columns = columns.join(", ");
+    let columns = lay_out(&columns);
     let key = design.columns[..design.key_count].iter();
     let key: Vec<_> = key.map(|column| identifier(&column.name)).collect();
     let key = key.join(", ");

@@ -12,7 +12,7 @@ mod types;
 
 pub use self::{
     alter::{ColumnAttributes, add_columns, modify_column, rename_clause},
-    create::create_table,
+    create::{create_table, create_table_on_lines},
     types::{Fit, SqlType},
 };
 use crate::{
