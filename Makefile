@@ -19,7 +19,7 @@ conformance: export CONFORMANCE_PASSWORD = $(value PASSWORD)
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
 
-demo: ## Load a topic into a stand-in warehouse; needs no cluster, root or JVM
+demo: ## Copy three tables from change events into a stand-in warehouse; needs no cluster, root or JVM
 	cargo run --example demo
 
 test: ## Install what is needed and run all that CI runs: lint, unit, integration and e2e

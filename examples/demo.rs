@@ -1,10 +1,13 @@
-//! `make demo`: loads a topic into a table, with librdkafka's embedded broker and the stand-in Doris.
+//! `make demo`: one job copies three tables from change events, and its loader is killed on the way.
+//!
+//! The broker is librdkafka's embedded one, and the warehouse is the stand-in.
 
 use std::{
+    collections::BTreeMap,
     error::Error,
-    io::{IsTerminal, Write},
-    process::{Command, ExitCode, Stdio},
-    time::Duration,
+    io::Write,
+    process::{Child, Command, ExitCode, ExitStatus, Stdio},
+    time::{Duration, Instant},
 };
 
 use kit::Manifest;
@@ -12,122 +15,214 @@ use rdkafka::{
     ClientConfig,
     mocking::MockCluster,
     producer::{BaseProducer, BaseRecord, Producer},
+    types::RDKafkaApiKey,
 };
 use serde_json::json;
-use standin::FakeWarehouse;
+use standin::{FakeWarehouse, Privilege};
 
-const TOPIC: &str = "orders";
+const TABLES: [&str; 3] = ["customers", "orders", "payments"];
+/// The table that gains a column halfway through its events.
+const ALTERED: &str = "orders";
 /// The embedded broker keeps only 5 MB of each.
-const PARTITIONS: i32 = 12;
-const EVENTS: u64 = 240_000;
-const PATIENCE: Duration = Duration::from_mins(1);
+const PARTITIONS: i32 = 2;
+const EVENTS_PER_TABLE: u64 = 20_000;
+const EVENTS: u64 = EVENTS_PER_TABLE * TABLES.len() as u64;
+const PATIENCE: Duration = Duration::from_mins(2);
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// A source table: each id's `amount`, and its `discount` if it was written with one.
+type Rows = BTreeMap<i64, (i64, Option<i64>)>;
 
 fn main() -> ExitCode {
     // With arguments, this program is `routineload`, so that the demo needs no second build.
     if std::env::args().len() > 1 {
         return routineload::cli::main();
     }
-    demo().unwrap_or_else(|error| {
-        eprintln!("error: {error}");
-        ExitCode::FAILURE
-    })
+    match demo() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
-fn demo() -> Result<ExitCode> {
+fn demo() -> Result<()> {
     let kafka = MockCluster::new(1)?;
-    kafka.create_topic(TOPIC, PARTITIONS, 1)?;
+    // From version 5 on, this broker returns a leader epoch that was not committed, which the job takes for
+    // another loader's commit.
+    kafka.apiversion(RDKafkaApiKey::OffsetFetch, Some(0), Some(4))?;
+    let broker = kafka.bootstrap_servers();
     let warehouse = kit::warehouse(FakeWarehouse::builder());
-    warehouse.execute("CREATE TABLE shop.events (id BIGINT NOT NULL, sku VARCHAR(16), quantity INT) DUPLICATE KEY (id)");
-    println!("Started an embedded Kafka broker and a stand-in Doris with 3 backends.");
+    let privileges = [Privilege::Create, Privilege::Alter];
+    warehouse.grant(Manifest::USER, &privileges, "shop.*");
+    println!("Started an embedded Kafka broker, and a stand-in Doris with no tables.");
 
-    let in_topic = produce(&kafka.bootstrap_servers())?;
-    println!("Produced {in_topic} events to {PARTITIONS} partitions.");
-
-    let mut manifest = Manifest::new(
-        TOPIC,
-        &kafka.bootstrap_servers(),
-        TOPIC,
-        &warehouse.frontend_urls(),
+    let mut sources = Vec::new();
+    for table in TABLES {
+        kafka.create_topic(&topic(table), PARTITIONS, 1)?;
+        sources.push((table, produce(&broker, table)?));
+    }
+    println!(
+        "Produced {EVENTS} inserts, updates and deletes to {} topics. Halfway, {ALTERED} gains a column.",
+        TABLES.len()
     );
-    manifest.edit(json!({"batch": {"maxRows": 20_000}}));
-    load(&manifest, &warehouse, in_topic)?;
 
-    let in_table = warehouse.count("shop.events");
-    let distinct = warehouse.integers("SELECT COUNT(DISTINCT id) FROM shop.events")[0] as u64;
-    println!("topic {TOPIC}:      {in_topic} messages");
-    println!("table shop.events: {in_table} rows, {distinct} distinct");
-    let once_each = in_table == in_topic && distinct == in_topic;
-    Ok(if once_each {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    let manifest = manifest(&broker, &warehouse);
+    let mut loader = Loader::start(&manifest)?;
+    if let Some(status) = loader.watch(&warehouse, EVENTS / 3)? {
+        return Err(format!("the loader ended early, with {status}").into());
+    }
+    drop(loader);
+    println!("Killed the loader with SIGKILL. The next one waits for its partitions.");
+    let status = Loader::start(&manifest)?.watch(&warehouse, u64::MAX)?;
+    if !status.is_some_and(|status| status.success()) {
+        return Err("the second loader failed".into());
+    }
+
+    println!("The job ran:");
+    for statement in warehouse.statements() {
+        if statement.starts_with("CREATE TABLE") {
+            println!("  {}…", statement.split('(').next().unwrap_or_default());
+        } else if statement.starts_with("ALTER") {
+            println!("  {statement}");
+        }
+    }
+    compare(&sources, &warehouse)
 }
 
-/// Returns the number of messages that the broker then holds.
-fn produce(broker: &str) -> Result<u64> {
+fn topic(table: &str) -> String {
+    format!("mysql.shop.{table}")
+}
+
+fn manifest(broker: &str, warehouse: &FakeWarehouse) -> Manifest {
+    let pattern = r"mysql\.shop\.(.+)";
+    let mut manifest = Manifest::new("shop", broker, "", &warehouse.frontend_urls());
+    manifest.edit(json!({
+        "source": {"topic": null, "topicPattern": pattern, "properties": {"session.timeout.ms": "4000"}},
+        "target": {"table": null},
+        "routing": {"routes": [{"match": pattern, "table": "$1"}]},
+        "format": {"envelope": "Canal"},
+        "schema": {"createTable": "IfMissing", "onNewField": "AddColumn"},
+        "batch": {"maxRows": 2000},
+    }));
+    manifest
+}
+
+/// Writes one table's changes as Canal does, and returns the rows that the source has afterwards.
+fn produce(broker: &str, table: &str) -> Result<Rows> {
     let producer: BaseProducer = ClientConfig::new()
         .set("bootstrap.servers", broker)
         .set("queue.buffering.max.messages", "0")
+        .set("batch.num.messages", "500")
         .create()?;
-    for id in 0..EVENTS {
-        let event = format!(
-            r#"{{"id":{id},"sku":"sku-{}","quantity":{}}}"#,
-            id % 500,
-            id % 7 + 1
-        );
-        let record = BaseRecord::<(), _>::to(TOPIC).partition(id as i32 % PARTITIONS);
+    let (topic, mut rows) = (topic(table), Rows::new());
+    for number in 0..EVENTS_PER_TABLE as i64 {
+        let (kind, id) = match number % 10 {
+            7 | 8 => ("UPDATE", number - 5),
+            9 => ("DELETE", number - 5),
+            _ => ("INSERT", number),
+        };
+        let is_altered = table == ALTERED && number >= EVENTS_PER_TABLE as i64 / 2;
+        let (amount, discount) = (number % 997, is_altered.then_some(number % 30));
+        let mut event = json!({
+            "database": "shop", "table": table, "type": kind, "isDdl": false, "pkNames": ["id"],
+            "mysqlType": {"id": "bigint", "amount": "int"},
+            "data": [{"id": id.to_string(), "amount": amount.to_string()}],
+        });
+        if let Some(discount) = discount {
+            event["mysqlType"]["discount"] = json!("int");
+            event["data"][0]["discount"] = json!(discount.to_string());
+        }
+        if kind == "DELETE" {
+            rows.remove(&id);
+        } else {
+            rows.insert(id, (amount, discount));
+        }
+        let record = BaseRecord::<(), _>::to(&topic).partition(id as i32 % PARTITIONS);
         producer
-            .send(record.payload(&event))
+            .send(record.payload(&event.to_string()))
             .map_err(|(error, _)| error)?;
     }
     producer.flush(PATIENCE)?;
-    (0..PARTITIONS).try_fold(0, |sum, partition| {
-        let (start, end) = producer
-            .client()
-            .fetch_watermarks(TOPIC, partition, PATIENCE)?;
-        Ok(sum + (end - start) as u64)
-    })
+    Ok(rows)
 }
 
-fn load(manifest: &Manifest, warehouse: &FakeWarehouse, expected: u64) -> Result<()> {
-    let arguments = ["run", "--until-caught-up", "--slots", "2", "-f", "-"];
-    println!("$ routineload {}", arguments.join(" "));
-    let mut loader = Command::new(std::env::current_exe()?)
-        .args(arguments)
-        .env("RUST_LOG", "warn")
-        .stdin(Stdio::piped())
-        .spawn()?;
-    loader
-        .stdin
-        .take()
-        .ok_or("no pipe to the loader")?
-        .write_all(manifest.text().as_bytes())?;
+/// A `routineload run` process. Dropping it kills the process.
+struct Loader(Child);
 
-    let line_end = if std::io::stdout().is_terminal() {
-        '\r'
+impl Loader {
+    fn start(manifest: &Manifest) -> Result<Self> {
+        let arguments = ["run", "--until-caught-up", "--slots", "2", "-f", "-"];
+        println!("$ routineload {}", arguments.join(" "));
+        let mut loader = Self(
+            Command::new(std::env::current_exe()?)
+                .args(arguments)
+                .env(
+                    "RUST_LOG",
+                    std::env::var_os("RUST_LOG").unwrap_or("warn".into()),
+                )
+                .stdin(Stdio::piped())
+                .spawn()?,
+        );
+        let mut input = loader.0.stdin.take().ok_or("no pipe to the loader")?;
+        input.write_all(manifest.text().as_bytes())?;
+        Ok(loader)
+    }
+
+    /// Waits until `enough` events are loaded, or until the loader exits, whose status it then returns.
+    fn watch(&mut self, warehouse: &FakeWarehouse, enough: u64) -> Result<Option<ExitStatus>> {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            let status = self.0.try_wait()?;
+            let loaded = warehouse.loaded_rows();
+            if status.is_some() || loaded >= enough {
+                println!("{loaded} of {EVENTS} events are loaded.");
+                return Ok(status);
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Err(format!("the loader did not finish within {PATIENCE:?}").into())
+    }
+}
+
+impl Drop for Loader {
+    fn drop(&mut self) {
+        // Either call fails only if the process has ended already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Prints each table beside its source, and fails if a value differs or an event was loaded twice.
+fn compare(sources: &[(&str, Rows)], warehouse: &FakeWarehouse) -> Result<()> {
+    println!("TABLE       SOURCE ROWS  LOADED ROWS  VALUES");
+    let mut all_equal = true;
+    for (table, source) in sources {
+        let column = |name: &str| {
+            warehouse.integers(&format!("SELECT {name} FROM shop.{table} ORDER BY id"))
+        };
+        let ids = column("id");
+        let amounts = source.values().map(|(amount, _)| *amount);
+        let discounts = source.values().map(|(_, discount)| discount.unwrap_or(-1));
+        let is_equal = source.keys().eq(&ids)
+            && amounts.eq(column("amount"))
+            && (*table != ALTERED || discounts.eq(column("COALESCE(discount, -1)")));
+        let verdict = if is_equal { "equal" } else { "DIFFERENT" };
+        println!(
+            "{table:<11} {:>11}  {:>11}  {verdict}",
+            source.len(),
+            ids.len()
+        );
+        all_equal &= is_equal;
+    }
+    // A unique key would hide an event that was loaded twice, so count the rows that were committed too.
+    let committed = warehouse.loaded_rows();
+    println!("{EVENTS} events were produced, and {committed} were committed.");
+    if all_equal && committed == EVENTS {
+        Ok(())
     } else {
-        '\n'
-    };
-    let mut shown = None;
-    let status = loop {
-        let status = loader.try_wait()?;
-        let rows = warehouse.loaded_rows();
-        if shown.replace(rows) != Some(rows) {
-            let bar = "#".repeat((rows * 30 / expected.max(1)) as usize);
-            print!("[{bar:<30}] {rows} of {expected} rows{line_end}");
-            std::io::stdout().flush()?;
-        }
-        match status {
-            Some(status) => break status,
-            None => std::thread::sleep(Duration::from_millis(100)),
-        }
-    };
-    println!();
-    status
-        .success()
-        .then_some(())
-        .ok_or(format!("the loader ended with {status}").into())
+        Err("the copy differs from its source".into())
+    }
 }
