@@ -124,7 +124,7 @@ fn every_alert_has_a_runbook_entry_and_a_test_in_which_it_fires() {
         .filter_map(|rule| rule["alert"].as_str())
         .collect();
     let runbook = read_repo_file("docs/runbook.md");
-    let entries = runbook.lines().filter_map(|line| line.strip_prefix("## "));
+    let entries = runbook.lines().filter_map(|line| line.strip_prefix("### "));
     assert_eq!(entries.collect::<Vec<_>>(), names);
 
     let tests: Value = serde_saphyr::from_str(&read_repo_file("tests/alerts.yaml")).unwrap();

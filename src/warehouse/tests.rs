@@ -1,7 +1,7 @@
 //! Checks how the error replies of real frontends are classified.
 //!
 //! The replies were recorded from StarRocks 3.5.0, Doris 2.1.8 and Doris's master branch of March 2025; see
-//! `docs/compatibility.md`.
+//! `docs/coverage.md`.
 
 use http::StatusCode;
 use routineload_core::Reason::{self, *};

@@ -11,6 +11,7 @@ use kit::{
     docs::{Block, blocks, code_spans, pages},
     root,
 };
+use routineload_core::Reason;
 use serde_json::Value;
 
 use crate::harness::Ended;
@@ -141,7 +142,7 @@ fn every_make_target_and_script_that_is_named_exists() {
     }));
 }
 
-/// As GitHub makes them from headings.
+/// Those that GitHub makes from headings, and those that keep a heading's earlier name working.
 fn anchors(page: &str) -> Vec<String> {
     let anchor = |heading: &str| {
         let words = heading.trim_start_matches(['#', ' ']).to_lowercase();
@@ -149,7 +150,13 @@ fn anchors(page: &str) -> Vec<String> {
         words.replace(dropped, "").replace(' ', "-")
     };
     let headings = page.lines().filter(|line| line.starts_with('#'));
-    headings.map(anchor).collect()
+    let explicit = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("<a id=\"")?.strip_suffix("\"></a>"));
+    headings
+        .map(anchor)
+        .chain(explicit.map(String::from))
+        .collect()
 }
 
 #[test]
@@ -177,6 +184,21 @@ fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
         }
     }
     assert_none(problems);
+}
+
+#[test]
+fn the_runbook_explains_every_reason() {
+    let runbook = read("docs/runbook.md");
+    let first_cells = runbook
+        .lines()
+        .filter_map(|line| line.strip_prefix('|')?.split('|').next());
+    let explained: Vec<_> = first_cells.flat_map(code_spans).collect();
+    let names = Reason::ALL.iter().map(|reason| reason.name());
+    assert_none(
+        names
+            .filter(|name| !explained.contains(name))
+            .map(|name| format!("docs/runbook.md has no row for {name}")),
+    );
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! The previous release, as `tests/e2e/previous` holds it: its chart, and what it had stored for a job.
-//! `docs/testing.md` says how to renew it.
+//! `docs/releasing.md` says how to renew it.
 
 use std::fs;
 
@@ -95,7 +95,7 @@ pub fn restore(fixture: &Fixture, jobs: &[Job]) {
 }
 
 #[test]
-#[ignore = "writes tests/e2e/previous/stored.json; see docs/testing.md"]
+#[ignore = "writes tests/e2e/previous/stored.json; see docs/releasing.md"]
 fn record_the_previous_release() {
     assert!(has_binary(), "set ROUTINELOAD_TEST_PREVIOUS");
     let fixture = Fixture::alone("record");

@@ -84,7 +84,7 @@ fn bad_rows_among_forty_thousand_take_a_few_loads() {
 }
 
 #[test]
-#[ignore = "a long run: see docs/bad-rows.md"]
+#[ignore = "a long run: see docs/coverage.md"]
 fn a_million_rows_end_as_999_000_rows_and_1_000_dead_letters() {
     for _ in 0..3 {
         load(1_000_000, false);

@@ -202,7 +202,7 @@ fn the_release_loads_with_a_config_of_version_1_and_exits_on_version_2() {
 }
 
 #[test]
-#[ignore = "writes tests/golden; see docs/testing.md"]
+#[ignore = "writes tests/golden; see docs/releasing.md"]
 fn record_golden_files() {
     let old = previous();
     let version = Command::new(&old).arg("--version").output().unwrap().stdout;
