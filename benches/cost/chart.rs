@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::{measure::Spread, shapes::Feed};
 
-const PANELS_ACROSS: usize = 4;
+const PANELS_ACROSS: usize = 5;
 const PANEL_WIDTH: f64 = 220.0;
 const PANEL_HEIGHT: f64 = 110.0;
 const LONGEST_BAR: f64 = 150.0;
@@ -26,7 +26,7 @@ pub struct Bar {
 pub fn draw(bars: &[Bar]) -> String {
     let panels: Vec<_> = bars
         .chunk_by(|a, b| a.feed.to_string() == b.feed.to_string())
-        .filter(|panel| !panel[0].feed.encoding.is_binary())
+        .filter(|panel| panel[0].feed.encoding.is_passed_through())
         .collect();
     let width = LEFT + PANEL_WIDTH * PANELS_ACROSS as f64;
     let height = TOP - 16.0 + PANEL_HEIGHT * panels.len().div_ceil(PANELS_ACROSS) as f64;
@@ -36,7 +36,8 @@ pub fn draw(bars: &[Bar]) -> String {
 <text x='{LEFT}' y='26' font-size='16' font-weight='bold'>Thousands of rows per CPU-second: longer is cheaper</text>
 <text x='{LEFT}' y='46'>Real Kafka into a stand-in that only counts. Medians, with the range as a line. Each row size has its own scale.</text>\n"
     );
-    for (index, (name, colour)) in COLOURS.iter().enumerate() {
+    let has_run = |(name, _): &&(&str, &str)| bars.iter().any(|bar| bar.name == *name);
+    for (index, (name, colour)) in COLOURS.iter().filter(has_run).enumerate() {
         let x = LEFT + 150.0 * index as f64;
         let swatch = format!("<rect x='{x}' y='60' width='12' height='12' fill='{colour}'/>");
         writeln!(svg, "{swatch}<text x='{}' y='71'>{name}</text>", x + 18.0).unwrap();

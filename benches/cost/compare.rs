@@ -1,4 +1,4 @@
-//! Runs our loader, its peers and the baseline side by side on each topic.
+//! Runs our loader, its peers and the floor side by side on each topic.
 
 use std::{fs, path::Path};
 
@@ -16,13 +16,18 @@ use crate::{
 
 /// A JVM's unmeasured runs, on its first topic.
 const WARM_UPS: usize = 2;
+/// The variable that names an earlier build, to run in turn with this one.
+const BASELINE: &str = "BASELINE";
 
 #[derive(Clone, Copy)]
 enum Contender {
     Floor,
-    Loader,
-    /// The loader, picking every field by its path.
-    MappingLoader,
+    Loader {
+        /// Whether it picks every field by its path.
+        maps: bool,
+        /// Whether it is the build that [`BASELINE`] names.
+        is_baseline: bool,
+    },
     Peer(usize),
 }
 
@@ -39,9 +44,10 @@ pub fn run(feeds: &[Feed]) {
     ]);
     let mut bars = Vec::new();
     for (index, &feed) in feeds.iter().enumerate() {
-        let peers = match feed.encoding {
-            Encoding::Avro | Encoding::Protobuf => &mut [],
-            _ => &mut peers[..],
+        let peers = if feed.encoding.is_passed_through() {
+            &mut peers[..]
+        } else {
+            &mut []
         };
         let results = measure(feed, peers, if index == 0 { WARM_UPS } else { 0 });
         bars.extend(report(feed, peers, &results));
@@ -58,9 +64,15 @@ fn measure(feed: Feed, peers: &mut [Box<dyn Peer>], warm_ups: usize) -> Vec<(Con
             peers::catch_up(&mut **peer, feed, &topic);
         }
     }
-    let contenders = [Contender::Floor, Contender::Loader]
+    let has_baseline = std::env::var_os(BASELINE).is_some() && feed.encoding != Encoding::Protobuf;
+    let loaders = [(false, false), (true, false), (false, true), (true, true)]
         .into_iter()
-        .chain((feed.encoding == Encoding::Json).then_some(Contender::MappingLoader))
+        .filter(|&(maps, is_baseline)| {
+            (!maps || feed.encoding == Encoding::Json) && (!is_baseline || has_baseline)
+        })
+        .map(|(maps, is_baseline)| Contender::Loader { maps, is_baseline });
+    let contenders = std::iter::once(Contender::Floor)
+        .chain(loaders)
         .chain((0..peers.len()).map(Contender::Peer));
     let mut results: Vec<_> = contenders.map(|one| (one, Vec::new())).collect();
     // Taking turns spreads the machine's moods over all of them.
@@ -101,8 +113,12 @@ impl Contender {
     fn name(self, peers: &[Box<dyn Peer>]) -> &'static str {
         match self {
             Self::Floor => "floor",
-            Self::Loader => "routineload",
-            Self::MappingLoader => "routineload, mapped",
+            Self::Loader { maps, is_baseline } => match (is_baseline, maps) {
+                (false, false) => "routineload",
+                (false, true) => "routineload, mapped",
+                (true, false) => "baseline",
+                (true, true) => "baseline, mapped",
+            },
             Self::Peer(index) => peers[index].name(),
         }
     }
@@ -112,11 +128,17 @@ impl Contender {
         let rows = feed.shape.rows;
         match self {
             Self::Floor => floor::run(topic, rows),
-            Self::Loader => Job::new(feed, topic).catch_up(rows, &[]),
-            Self::MappingLoader => {
-                let column = |name| json!({"name": name, "path": format!("$.{name}")});
-                let columns: Vec<_> = feed.shape.names().map(column).collect();
-                let job = Job::new(feed, topic).with(json!({"columns": columns}));
+            Self::Loader { maps, is_baseline } => {
+                let mut job = Job::new(feed, topic);
+                if maps {
+                    let column = |name| json!({"name": name, "path": format!("$.{name}")});
+                    job = job.with(
+                        json!({"columns": feed.shape.names().map(column).collect::<Vec<_>>()}),
+                    );
+                }
+                if is_baseline {
+                    job.binary = std::env::var(BASELINE).unwrap();
+                }
                 job.catch_up(rows, &[])
             }
             Self::Peer(index) => peers::catch_up(&mut *peers[index], feed, topic),

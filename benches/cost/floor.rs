@@ -1,19 +1,19 @@
-//! The baseline, or floor: a loop that does only the work that every loader must do. It runs as its own
+//! The floor: a loop that does only the work that every loader must do. It runs as its own
 //! process.
-#![allow(unsafe_code)]
 
 use std::{
-    ffi::CString,
+    collections::BTreeMap,
     io::{BufWriter, Read, Write},
     net::TcpStream,
     process::Command,
-    ptr,
+    time::Duration,
 };
 
-use rdkafka::{
-    ClientConfig, bindings as sys,
-    consumer::{BaseConsumer, Consumer},
+use routineload_core::{
+    OffsetRange,
+    topic::{Flow, Polled},
 };
+use routineload_fetch::{Reader, Settings};
 
 use crate::{
     measure::{Run, until_exit},
@@ -39,58 +39,31 @@ pub fn run(topic: &kit::Topic, rows: u64) -> Run {
     run
 }
 
-fn consumer(broker: &str) -> BaseConsumer {
-    let mut config = ClientConfig::new();
-    config
-        .set("bootstrap.servers", broker)
-        .set("group.id", "bare")
-        .set("enable.auto.commit", "false")
-        .set("enable.auto.offset.store", "false")
-        // A queue that fits the processor's cache costs less than the default's 64 MiB.
-        .set("fetch.max.bytes", "1048576")
-        .set("queued.max.messages.kbytes", "4096")
-        .set("queued.min.messages", "20000")
-        .set("fetch.queue.backoff.ms", "2");
-    config.create().unwrap()
-}
-
-/// The loader's consume call, writing each value and a line end to a socket.
+/// The direct reader without its CRC check, writing each value and a line end to a socket.
 pub fn relay(broker: &str, topic: &str, rows: u64, sink: &str) -> u64 {
     let mut socket = BufWriter::with_capacity(256 << 10, TcpStream::connect(sink).unwrap());
-    let consumer = consumer(broker);
-    let name = CString::new(topic).unwrap();
-    let client = consumer.client().native_ptr();
+    let settings = Settings {
+        check_crcs: false,
+        ..Settings::new(vec![broker.into()])
+    };
+    // The producer writes to each partition in turn.
+    let range = |partition: i32| OffsetRange {
+        partition: partition.into(),
+        start: 0,
+        end: (rows - partition as u64).div_ceil(PARTITIONS as u64) as i64,
+    };
+    let ranges: Vec<_> = (0..PARTITIONS).map(range).collect();
+    let mut reader = Reader::new(settings).unwrap();
+    let mut scan = reader.scan(topic, &ranges, &BTreeMap::new());
     let mut count = 0;
-    let mut messages = [ptr::null_mut::<sys::rd_kafka_message_t>(); 1024];
-    // SAFETY: the handles live until the process ends, and each message is read before it is freed.
-    unsafe {
-        let topic = sys::rd_kafka_topic_new(client, name.as_ptr(), ptr::null_mut());
-        let queue = sys::rd_kafka_queue_new(client);
-        for partition in 0..PARTITIONS {
-            assert_eq!(
-                sys::rd_kafka_consume_start_queue(topic, partition, 0, queue),
-                0
-            );
-        }
-        while count < rows {
-            let filled =
-                sys::rd_kafka_consume_batch_queue(queue, 20, messages.as_mut_ptr(), messages.len());
-            for &message in &messages[..filled as usize] {
-                assert_eq!((*message).err as i32, 0);
-                socket
-                    .write_all(std::slice::from_raw_parts(
-                        (*message).payload.cast(),
-                        (*message).len,
-                    ))
-                    .unwrap();
-                socket.write_all(b"\n").unwrap();
-                sys::rd_kafka_message_destroy(message);
-                count += 1;
-            }
-        }
-    }
+    while Polled::Done
+        != scan.poll(Duration::from_millis(20), |record| {
+            socket.write_all(record.value.unwrap_or_default()).unwrap();
+            socket.write_all(b"\n").unwrap();
+            count += 1;
+            Flow::Take
+        })
+    {}
     socket.flush().unwrap();
-    // Closing would wait for the handles above.
-    std::mem::forget(consumer);
     count
 }

@@ -36,7 +36,7 @@ pub fn run() {
     for mut peer in peers::start_all(Pace::EverySecond) {
         let (topic, warehouse) = (
             Broker::shared().topic("latency", PARTITIONS),
-            counting_warehouse(SMALL),
+            counting_warehouse(Feed::json(SMALL, 0)),
         );
         keep_rows(&warehouse);
         peer.begin(&Order {

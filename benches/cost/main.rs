@@ -2,6 +2,7 @@
 //!
 //! A filter picks parts by name: `make bench FILTER=idle`, or `make bench FILTER="'cost 66 B JSON'"`.
 //! `PEERS=0` leaves the peers out, and `ROUTINELOAD_TEST_BINARY` names another build to measure.
+//! `BASELINE` names a build to run beside it in the `cost` part.
 
 mod chart;
 mod compare;
@@ -16,6 +17,7 @@ mod routing;
 mod shapes;
 mod sinks;
 mod tables;
+mod tls;
 
 use kit::bench_is_selected;
 use shapes::Feed;
@@ -40,7 +42,8 @@ fn main() {
     if !feeds.is_empty() {
         compare::run(&feeds);
     }
-    let parts: [(_, fn()); 7] = [
+    let parts: [(_, fn()); 8] = [
+        ("tls", tls::run),
         ("latency", latency::run),
         ("footprint busy", footprint::busy),
         ("footprint compressed", footprint::compressed),

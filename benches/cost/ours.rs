@@ -20,12 +20,14 @@ use crate::{
 pub struct Job {
     pub warehouse: FakeWarehouse,
     pub manifest: Manifest,
+    /// The program to run.
+    pub binary: String,
     file: NamedTempFile,
 }
 
 impl Job {
     pub fn new(feed: Feed, topic: &Topic) -> Self {
-        let warehouse = counting_warehouse(feed.shape);
+        let warehouse = counting_warehouse(feed);
         let mut manifest = Manifest::new(
             &kit::unique("cost"),
             Broker::shared().address(),
@@ -35,6 +37,7 @@ impl Job {
         let format = match feed.encoding {
             Encoding::Csv => json!({"type": "Csv"}),
             Encoding::Json => json!({"type": "Json"}),
+            Encoding::Debezium => json!({"type": "Json", "envelope": "Debezium"}),
             Encoding::Avro => {
                 let url = registry("AVRO", &feed.shape.avro_schema().to_string());
                 json!({"type": "Avro", "registry": {"url": url}})
@@ -48,6 +51,8 @@ impl Job {
         Self {
             warehouse,
             manifest,
+            binary: std::env::var("ROUTINELOAD_TEST_BINARY")
+                .unwrap_or_else(|_| env!("CARGO_BIN_EXE_routineload").into()),
             file: NamedTempFile::with_suffix(".yaml").unwrap(),
         }
     }
@@ -59,11 +64,7 @@ impl Job {
 
     pub fn start(&self, flags: &[&str]) -> Process {
         std::fs::write(&self.file, self.manifest.text()).unwrap();
-        let other = std::env::var("ROUTINELOAD_TEST_BINARY");
-        let binary = other
-            .as_deref()
-            .unwrap_or(env!("CARGO_BIN_EXE_routineload"));
-        let mut command = Command::new(binary);
+        let mut command = Command::new(&self.binary);
         Process::spawn(
             "routineload",
             command

@@ -105,7 +105,7 @@ fn produce(feed: Feed, by: By, is_mixed: bool) -> Topic {
 
 fn load(feed: Feed, by: By, topic: &Topic, is_routed: bool) -> Run {
     let mut job = Job::new(feed, topic);
-    let mut definition = feed.shape.table();
+    let mut definition = feed.shape.table("DUPLICATE");
     match by {
         By::Path => definition = definition.replace(") DUPLICATE", ", t STRING) DUPLICATE"),
         By::SourceTable => {

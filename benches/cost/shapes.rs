@@ -40,12 +40,14 @@ pub enum Encoding {
     Json,
     Avro,
     Protobuf,
+    /// JSON change events of MySQL without their schema, of which every third is an update.
+    Debezium,
 }
 
 impl Encoding {
-    /// Whether rows must be decoded, and cannot be passed through.
-    pub fn is_binary(self) -> bool {
-        matches!(self, Self::Avro | Self::Protobuf)
+    /// Whether a message is a row as the warehouse takes it. The peers read no others.
+    pub fn is_passed_through(self) -> bool {
+        matches!(self, Self::Csv | Self::Json)
     }
 }
 
@@ -64,6 +66,7 @@ impl fmt::Display for Feed {
             Encoding::Json => "JSON",
             Encoding::Avro => "Avro",
             Encoding::Protobuf => "Protobuf",
+            Encoding::Debezium => "Debezium",
         };
         let codec = if self.codec == "none" {
             "plain"
@@ -84,15 +87,15 @@ impl Shape {
         (0..self.columns).map(|column| format!("c{column:02}"))
     }
 
-    /// What follows `CREATE TABLE name`.
-    pub fn table(self) -> String {
+    /// What follows `CREATE TABLE name`. `model` is `DUPLICATE` or `UNIQUE`.
+    pub fn table(self, model: &str) -> String {
         let kinds = ["BIGINT", "STRING"].into_iter().cycle();
         let columns: Vec<_> = self
             .names()
             .zip(kinds)
             .map(|(name, kind)| format!("{name} {kind}"))
             .collect();
-        format!("({}) DUPLICATE KEY (c00)", columns.join(", "))
+        format!("({}) {model} KEY (c00)", columns.join(", "))
     }
 
     pub fn avro_schema(self) -> Value {
@@ -156,20 +159,25 @@ impl Shape {
 
 impl Feed {
     pub fn all() -> impl Iterator<Item = Self> {
-        let encodings = [
-            Encoding::Csv,
-            Encoding::Json,
-            Encoding::Avro,
-            Encoding::Protobuf,
+        let kinds = [
+            (Encoding::Csv, "none"),
+            (Encoding::Csv, "lz4"),
+            (Encoding::Json, "none"),
+            (Encoding::Json, "lz4"),
+            (Encoding::Json, "zstd"),
+            (Encoding::Avro, "lz4"),
+            (Encoding::Protobuf, "lz4"),
+            (Encoding::Debezium, "lz4"),
         ];
-        let plain = SHAPES
-            .into_iter()
-            .flat_map(move |shape| encodings.map(|encoding| (shape, encoding)));
-        plain.flat_map(|(shape, encoding)| {
-            ["none", "lz4"].map(|codec| Self {
-                shape,
-                encoding,
-                codec,
+        SHAPES.into_iter().flat_map(move |shape| {
+            kinds.map(|(encoding, codec)| {
+                // An event is several times the size of its row.
+                let rows = shape.rows / if encoding == Encoding::Debezium { 3 } else { 1 };
+                Self {
+                    shape: Shape { rows, ..shape },
+                    encoding,
+                    codec,
+                }
             })
         })
     }
@@ -184,7 +192,11 @@ impl Feed {
     }
 
     pub fn produce(self, partitions: i32) -> Topic {
-        let topic = Broker::shared().topic("cost", partitions);
+        self.produce_on(Broker::shared(), partitions)
+    }
+
+    pub fn produce_on(self, broker: &Broker, partitions: i32) -> Topic {
+        let topic = broker.topic("cost", partitions);
         let distinct: Vec<_> = (0..DISTINCT_ROWS).map(|row| self.row(row)).collect();
         let messages = distinct
             .iter()
@@ -201,10 +213,13 @@ impl Feed {
     /// A longer text can take a longer length in Avro, so those rows may be a few bytes over. Protobuf's
     /// rows have the same values as Avro's, and are longer by their tags.
     pub fn row(self, row: u64) -> Vec<u8> {
-        let encoding = if self.encoding.is_binary() {
-            Encoding::Avro
-        } else {
-            self.encoding
+        let encoding = match self.encoding {
+            Encoding::Protobuf => Encoding::Avro,
+            Encoding::Debezium => {
+                let image = Self::json(self.shape, 0).row(row);
+                return change_event(row, str::from_utf8(&image).unwrap()).into();
+            }
+            other => other,
         };
         let bare = Self { encoding, ..self }
             .encode(&self.shape.fields(row, 0))
@@ -224,7 +239,7 @@ impl Feed {
                 .collect::<Vec<_>>()
                 .join("\t")
                 .into(),
-            Encoding::Json => {
+            Encoding::Json | Encoding::Debezium => {
                 let members = self
                     .shape
                     .names()
@@ -260,6 +275,23 @@ impl Feed {
             }
         }
     }
+}
+
+/// An event with the fields that Debezium 3 writes.
+fn change_event(row: u64, image: &str) -> String {
+    let (op, before) = if row.is_multiple_of(3) {
+        ("u", image)
+    } else {
+        ("c", "null")
+    };
+    let (millis, position) = (1_767_000_000_000 + row, 4 + 317 * row);
+    let times = format!(r#""ts_ms":{millis},"ts_us":{millis}123,"ts_ns":{millis}123456"#);
+    let source = format!(
+        r#"{{"version":"3.3.1.Final","connector":"mysql","name":"shop",{times},"snapshot":"false","db":"shop","sequence":null,"table":"events","server_id":1,"gtid":null,"file":"binlog.000003","pos":{position},"row":0,"thread":14,"query":null}}"#
+    );
+    format!(
+        r#"{{"before":{before},"after":{image},"source":{source},"transaction":null,"op":"{op}",{times}}}"#
+    )
 }
 
 fn push_varint(bytes: &mut Vec<u8>, mut number: u64) {

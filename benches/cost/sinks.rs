@@ -4,18 +4,26 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use standin::FakeWarehouse;
 
-use crate::shapes::Shape;
+use crate::shapes::{Encoding, Feed};
 
 pub const BACKENDS: usize = 3;
 
 /// A stand-in that counts the rows of `shop.events`, and keeps none.
-pub fn counting_warehouse(shape: Shape) -> FakeWarehouse {
+pub fn counting_warehouse(feed: Feed) -> FakeWarehouse {
     let warehouse = kit::warehouse(
         FakeWarehouse::builder()
             .backends(BACKENDS)
             .configure(|settings| settings.count_only = true),
     );
-    warehouse.execute(&format!("CREATE TABLE shop.events {}", shape.table()));
+    let model = if feed.encoding == Encoding::Debezium {
+        "UNIQUE"
+    } else {
+        "DUPLICATE"
+    };
+    warehouse.execute(&format!(
+        "CREATE TABLE shop.events {}",
+        feed.shape.table(model)
+    ));
     warehouse
 }
 

@@ -54,7 +54,10 @@ fn measure(broker: &Broker, count: usize) {
     broker.create_topics(&names);
     let producer = prefix.producer_with(&[("linger.ms", "5")]);
     for (number, name) in names.iter().enumerate() {
-        warehouse.execute(&format!("CREATE TABLE shop.t{number} {}", SMALL.table()));
+        warehouse.execute(&format!(
+            "CREATE TABLE shop.t{number} {}",
+            SMALL.table("DUPLICATE")
+        ));
         producer.send_to(name, Message::new(r#"{"c00":0}"#));
     }
     producer.flush();

@@ -61,7 +61,7 @@ pub fn start_all(pace: Pace) -> Vec<Box<dyn Peer>> {
 
 /// Leaves out the job's start and end. Panics unless every row arrived once.
 pub fn catch_up(peer: &mut dyn Peer, feed: Feed, topic: &Topic) -> Run {
-    let warehouse = counting_warehouse(feed.shape);
+    let warehouse = counting_warehouse(feed);
     peer.begin(&Order {
         topic,
         warehouse: &warehouse,
@@ -91,7 +91,7 @@ impl Order<'_> {
         match self.encoding {
             Encoding::Csv => "csv",
             Encoding::Json => "json",
-            Encoding::Avro | Encoding::Protobuf => unreachable!("the peers only pass rows through"),
+            _ => unreachable!("the peers only pass rows through"),
         }
     }
 }

@@ -106,14 +106,24 @@ impl Broker {
 
     /// Creates a topic of exactly this name: one that was missing, or that was deleted.
     pub fn topic_named(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Topic {
-        Topic::create(self.endpoint.clone(), name, partitions, settings)
+        Topic::create(
+            self.endpoint.clone(),
+            name,
+            (partitions, self.replicas()),
+            settings,
+        )
+    }
+
+    /// -1 takes `default.replication.factor`. The shared broker may be too old to understand that.
+    fn replicas(&self) -> i32 {
+        if self.node.is_some() { -1 } else { 1 }
     }
 
     /// Creates many topics of one partition each, in one request. A producer waits for their leaders.
     pub fn create_topics(&self, names: &[String]) {
         let topics: Vec<_> = names
             .iter()
-            .map(|name| NewTopic::new(name, 1, TopicReplication::Fixed(-1)))
+            .map(|name| NewTopic::new(name, 1, TopicReplication::Fixed(self.replicas())))
             .collect();
         let results = self
             .endpoint

@@ -24,11 +24,10 @@ impl Topic {
     pub(crate) fn create(
         endpoint: Endpoint,
         name: &str,
-        partitions: i32,
+        (partitions, replicas): (i32, i32),
         settings: &[(&str, &str)],
     ) -> Self {
-        // -1 takes the brokers' `default.replication.factor`.
-        let mut new = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
+        let mut new = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));
         new.config = settings.to_vec();
         expect_all(
             "create topic",
