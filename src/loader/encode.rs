@@ -1,5 +1,10 @@
 //! Encodes a message for a [`Table`], and does the I/O that the encoder asks for on the way.
 
+#![expect(
+    clippy::inline_always,
+    reason = "these run for every message, where a call costs more than their work"
+)]
+
 use std::sync::PoisonError;
 
 use routineload_core::{
@@ -19,7 +24,7 @@ use super::{
 
 impl Table {
     /// [`Encoder::encode`], after fetching whatever schema or earlier messages it needs. Call it on a blocking thread.
-    #[inline]
+    #[inline(always)]
     pub fn encode(
         &self,
         encoder: &mut Encoder,
@@ -44,7 +49,7 @@ impl Table {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn encode_message(
         &self,
         encoder: &mut Encoder,

@@ -3,6 +3,11 @@
 //! It holds one chunk at a time and waits while the warehouse is slow. That backpressure keeps memory
 //! independent of the batch's size.
 
+#![expect(
+    clippy::inline_always,
+    reason = "these run for every message, where a call costs more than their work"
+)]
+
 use std::time::{Duration, Instant};
 
 use routineload_core::{topic::Record, txn::Disposition, wire::report::ClosedBy};
@@ -66,7 +71,7 @@ impl<'a> BatchWriter<'a> {
 
     /// The limit that a further message of `size` bytes would exceed. One that is larger than the
     /// limit goes in a batch by itself.
-    #[inline]
+    #[inline(always)]
     fn limit_before(&self, stats: &BatchStats, size: u64) -> Option<ClosedBy> {
         if stats.messages >= self.max_messages {
             return Some(ClosedBy::Rows);
@@ -75,7 +80,7 @@ impl<'a> BatchWriter<'a> {
         (stats.messages > 0 && is_full).then_some(ClosedBy::Bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn encode(&mut self, record: &Record<'_>, batch: &mut BatchReader<'_>) -> Flow {
         match self
             .load
@@ -134,7 +139,7 @@ impl Sink for BatchWriter<'_> {
         self.body.is_closed()
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit(&mut self, record: &Record<'_>, batch: &mut BatchReader<'_>) -> Flow {
         let size = record.value.map_or(0, <[u8]>::len) as u64;
         if let Some(limit) = self.limit_before(&batch.stats, size) {

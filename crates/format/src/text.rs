@@ -15,12 +15,16 @@ pub fn trim(text: &[u8]) -> &[u8] {
 }
 
 /// Returns `bytes` if they are valid UTF-8 and within the size limit. `what` names them in the error.
-#[inline]
+#[inline(always)]
 pub fn validate_utf8<'a>(bytes: &'a [u8], what: &str) -> Result<&'a [u8], EncodeError> {
     check_input_size(bytes, what)?;
     if bytes.is_ascii() {
         return Ok(bytes);
     }
+    validate_non_ascii(bytes, what)
+}
+
+fn validate_non_ascii<'a>(bytes: &'a [u8], what: &str) -> Result<&'a [u8], EncodeError> {
     match simdutf8::compat::from_utf8(bytes) {
         Ok(_) => Ok(bytes),
         Err(_) if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {

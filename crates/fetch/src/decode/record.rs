@@ -1,5 +1,10 @@
 //! One record of a batch, parsed in place.
 
+#![expect(
+    clippy::inline_always,
+    reason = "these run for every record, where a call costs more than their work"
+)]
+
 use std::cell::Cell;
 
 use routineload_core::topic::{Header, RecordExtras};
@@ -12,7 +17,7 @@ const MAX_VARINT_BYTES: usize = 10;
 pub const LEADING_BYTES: usize = 1 + 3 * MAX_VARINT_BYTES;
 
 /// Takes a zigzag varint off the front of `bytes`. `None` if it is cut off or too long.
-#[inline]
+#[inline(always)]
 pub fn varint(bytes: &mut &[u8]) -> Option<i64> {
     let (zigzag, rest) = match **bytes {
         [low @ ..0x80, ref rest @ ..] => (u64::from(low), rest),
@@ -35,7 +40,7 @@ fn long_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
 }
 
 /// Takes a length and that many bytes. The inner `None` is a null.
-#[inline]
+#[inline(always)]
 #[expect(clippy::option_option, reason = "null and malformed differ")]
 fn nullable<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match varint(bytes)? {
@@ -49,7 +54,7 @@ fn take_header<'a>(bytes: &mut &'a [u8]) -> Option<Header<'a>> {
 }
 
 /// Takes a record's attributes, and returns its timestamp delta and offset delta.
-#[inline]
+#[inline(always)]
 pub fn deltas(body: &mut &[u8]) -> Option<(i64, i64)> {
     body.split_off_first()?;
     Some((varint(body)?, varint(body)?))
@@ -74,7 +79,7 @@ pub struct Extras<'a> {
 
 impl<'a> Parsed<'a> {
     /// Parses what follows a record's length. `None` unless the fields fill `body` exactly.
-    #[inline]
+    #[inline(always)]
     pub fn new(mut body: &'a [u8], batch: &'a header::Header) -> Option<Self> {
         let (timestamp_delta, offset_delta) = deltas(&mut body)?;
         let (key, value) = (nullable(&mut body)?, nullable(&mut body)?);

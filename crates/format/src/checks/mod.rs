@@ -50,7 +50,7 @@ use self::{
 };
 use crate::{
     error::{EncodeError, Prerequisite},
-    json::{Items, Key},
+    json::{Items, Key, ShapeCache, ShapeMatch},
 };
 
 /// The most memory that the cache of passed event signatures may use.
@@ -81,6 +81,8 @@ pub struct Checks {
     passed_bytes: usize,
     /// The buffer for the current event's signature.
     signature: Vec<u8>,
+    /// The usual shape of an event's row, and the part of a signature that its keys make.
+    row_shape: (ShapeCache<()>, Vec<u8>),
     /// The partitions for which this batch has asked for [`Prerequisite::EarlierMessages`].
     asked_earlier: Vec<Partition>,
 }
@@ -130,6 +132,7 @@ impl Checks {
             passed: HashSet::new(),
             passed_bytes: 0,
             signature: Vec::new(),
+            row_shape: Default::default(),
             asked_earlier: Vec::new(),
         })
     }
@@ -223,15 +226,28 @@ impl Checks {
         }
         self.signature.clear();
         self.signature.push(operation.has_all_columns().into());
-        let mut members = Items::new(row);
-        let keys = std::iter::from_fn(|| Some(members.next_member().ok()??.0.raw));
-        for part in source
-            .into_iter()
-            .map(Option::unwrap_or_default)
-            .chain(keys)
-        {
-            self.signature.extend_from_slice(part);
-            self.signature.push(0);
+        let append = |signature: &mut Vec<u8>, part: &[u8]| {
+            signature.extend_from_slice(part);
+            signature.push(0);
+        };
+        for part in source {
+            append(&mut self.signature, part.unwrap_or_default());
+        }
+        let (shape, keys) = &mut self.row_shape;
+        if shape.try_match(row, |(), _| {}) == ShapeMatch::Miss {
+            let mut members = Items::new(row);
+            while let Ok(Some((key, _))) = members.next_member() {
+                append(&mut self.signature, key.raw);
+            }
+            shape.learn(row, |key, position| {
+                if position == 0 {
+                    keys.clear();
+                }
+                append(keys, key.raw);
+                Some(())
+            });
+        } else {
+            self.signature.extend_from_slice(keys);
         }
         if self.passed.contains(&self.signature) {
             return Ok(());

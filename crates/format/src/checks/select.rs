@@ -98,6 +98,11 @@ impl Select {
         !(self.message.is_empty() && self.row.is_empty() && self.fields.is_empty())
     }
 
+    /// Whether it selects every message.
+    pub fn is_empty(&self) -> bool {
+        self.headers.is_empty() && !self.reads_key() && !self.reads_value()
+    }
+
     /// Whether the headers pass. If a header is repeated, its last value counts.
     #[inline]
     pub fn matches_headers(&self, record: &Record<'_>) -> bool {

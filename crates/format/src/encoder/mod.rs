@@ -40,6 +40,10 @@ use crate::{
 /// Turns Kafka messages into the rows of a request body, for one job and one version of its table's schema.
 ///
 /// An encoder keeps buffers and caches between messages, so each lane has its own.
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "they are independent, and read for each message"
+)]
 pub struct Encoder {
     layout: Layout,
     has_new_layout: bool,
@@ -51,6 +55,8 @@ pub struct Encoder {
     reads_key: bool,
     /// Whether each value starts with its table's name, which is no part of the row.
     has_prefix: bool,
+    /// Whether nothing in the job keeps a usual message from being sent as it is.
+    may_pass_through: bool,
     /// The schema that this encoder was built for.
     table: Option<TableSchema>,
     checks: Checks,
@@ -135,7 +141,17 @@ impl Encoder {
             .as_ref()
             .and_then(|d| d.schema(MessageType::default()));
         prepare_row_check(&mut row_check, fixed);
+        let has_prefix = plan.routed_by == Some(RouteBy::Prefix);
         Ok(Self {
+            may_pass_through: decoder.is_none()
+                && plan.framing.is_none()
+                && !has_prefix
+                && select.is_empty()
+                && schema_check.is_none()
+                && match &reader {
+                    FormatReader::Csv(_) => true,
+                    FormatReader::Json(reader) => reader.may_pass_through(),
+                },
             json_framing: plan.framing.filter(|_| decoder.is_none()),
             binary: decoder.map(|decoder| {
                 Box::new(BinaryState {
@@ -151,7 +167,7 @@ impl Encoder {
             reads_key: plan.metadata.key.is_some()
                 || select.reads_key()
                 || plan.reads_debezium() && (!select.row.is_empty() || is_keyed_by_document_id),
-            has_prefix: plan.routed_by == Some(RouteBy::Prefix),
+            has_prefix,
             table: table.cloned(),
             checks,
             builder: RowBuilder {
@@ -241,10 +257,22 @@ impl Encoder {
 
     /// Appends the message's rows to `out` and returns their count, which is 0 if the spec skips the message. After an
     /// error, `out` is unchanged.
+    #[inline(always)]
     pub fn encode(&mut self, record: &Record<'_>, out: &mut Vec<u8>) -> Result<u32, EncodeError> {
-        let start = out.len();
         self.checks.observations.clear();
         self.checks.has_unselected = false;
+        if self.may_pass_through
+            && !self.row_check.reads_all
+            && self.builder.pass_through(record, out)
+        {
+            self.checks.needs_row_check = false;
+            return Ok(1);
+        }
+        self.encode_any(record, out)
+    }
+
+    fn encode_any(&mut self, record: &Record<'_>, out: &mut Vec<u8>) -> Result<u32, EncodeError> {
+        let start = out.len();
         self.checks.needs_row_check = false;
         self.checks.is_schemaless = false;
         let without_prefix;

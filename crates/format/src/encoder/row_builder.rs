@@ -1,6 +1,9 @@
 //! Sends a decoded message to the reader for its format, or to the job's tombstone policy.
 
-use routineload_core::topic::Record;
+use routineload_core::{
+    config::rows::{MAX_MESSAGE_BYTES, MAX_ROWS_BYTES},
+    topic::Record,
+};
 
 use crate::{
     changes::TombstoneDeleter,
@@ -43,6 +46,32 @@ impl RowBuilder {
             FormatReader::Json(reader) => reader.can_copy(object, rows.checks),
             FormatReader::Csv(_) => false,
         }
+    }
+
+    /// Writes a message that is one valid row in the wire format already. For any other it writes nothing, and
+    /// returns false.
+    #[inline]
+    pub fn pass_through(&mut self, record: &Record<'_>, out: &mut Vec<u8>) -> bool {
+        let Some(value) = record
+            .value
+            .filter(|value| value.len() <= MAX_MESSAGE_BYTES)
+        else {
+            return false;
+        };
+        let cells = match &self.reader {
+            FormatReader::Csv(csv) => csv.plain_row(value),
+            FormatReader::Json(json) => json.plain_row(value),
+        };
+        let start = out.len();
+        let is_written = cells.is_some_and(|cells| {
+            (!self.writer.has_metadata() || self.writer.set_metadata(record).is_ok())
+                && self.writer.copy_row(cells, out).is_ok()
+                && out.len() - start <= MAX_ROWS_BYTES
+        });
+        if !is_written {
+            out.truncate(start);
+        }
+        is_written
     }
 
     /// Writes a row whose `cells` are already in the wire format.

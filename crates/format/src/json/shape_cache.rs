@@ -15,6 +15,9 @@ const MAX_TEMPLATE_BYTES: usize = 64 << 10;
 /// The bytes that the fast path reads for one member: a short prefix, an opening quote, two SIMD chunks and one spare
 /// byte.
 const WINDOW: usize = 3 * CHUNK + 2;
+/// A smaller object is copied and padded, because most of its members are too near its end for the fast path.
+const SMALL_BYTES: usize = 128;
+const MAX_NESTED_SHAPES: usize = 4;
 
 /// The shape of one earlier object. `T` is a tag that the owner attaches to each key, and gets back with that key's
 /// value.
@@ -26,6 +29,8 @@ pub struct ShapeCache<T> {
     tail: usize,
     misses: u32,
     has_line_break: bool,
+    /// The shapes of the template's first large values that are objects, such as a change event's row.
+    nested: Vec<ShapeCache<()>>,
 }
 
 /// Whether an object has the cached shape.
@@ -58,6 +63,7 @@ impl<T> Default for ShapeCache<T> {
             tail: 0,
             misses: 0,
             has_line_break: false,
+            nested: Vec::new(),
         }
     }
 }
@@ -66,30 +72,50 @@ impl<T: Copy> ShapeCache<T> {
     /// Checks that `object` is valid JSON with the cached shape, and calls `visit` with each value's tag and position.
     /// After a miss, `visit` may already have been called for the first values.
     #[inline]
-    pub fn try_match(&self, object: &[u8], mut visit: impl FnMut(T, Range<usize>)) -> ShapeMatch {
-        let mut at = 0;
-        let mut may_break = self.has_line_break;
+    pub fn try_match(&self, object: &[u8], visit: impl FnMut(T, Range<usize>)) -> ShapeMatch {
+        let mut padded;
+        let text = if object.len() < SMALL_BYTES {
+            // No value can continue into the zeros.
+            padded = [0; SMALL_BYTES + WINDOW];
+            padded[..object.len()].copy_from_slice(object);
+            &padded
+        } else {
+            object
+        };
+        match self.match_start(text, visit) {
+            Some((length, is_nested)) if length == object.len() => {
+                if is_nested || self.has_line_break {
+                    ShapeMatch::Hit
+                } else {
+                    ShapeMatch::HitOnOneLine
+                }
+            }
+            _ => ShapeMatch::Miss,
+        }
+    }
+
+    /// Returns the length of the object that `text` starts with, and whether it holds an object or an array.
+    #[inline(always)]
+    fn match_start(
+        &self,
+        text: &[u8],
+        mut visit: impl FnMut(T, Range<usize>),
+    ) -> Option<(usize, bool)> {
+        let (mut at, mut is_nested) = (0, false);
         for member in &self.members {
             let start = at + member.length;
-            at = if let Some(end) = member.plain_value_end(object, at) {
+            at = if let Some(end) = member.plain_value_end(text, at) {
                 end
             } else {
-                let Some(end) = self.any_value_end(member, object, at) else {
-                    return ShapeMatch::Miss;
-                };
-                may_break |= matches!(object.get(start), Some(b'{' | b'['));
-                end
+                is_nested |= matches!(text.get(start), Some(b'{' | b'['));
+                self.any_value_end(member, text, at)?
             };
             visit(member.tag, start..at);
         }
         // The tail is compared byte by byte, because it is nearly always a single brace.
-        if at == 0 || !object[at..].iter().eq(&self.template[self.tail..]) {
-            ShapeMatch::Miss
-        } else if may_break {
-            ShapeMatch::Hit
-        } else {
-            ShapeMatch::HitOnOneLine
-        }
+        let tail = &self.template[self.tail..];
+        let end = at + tail.len();
+        (at > 0 && text.get(at..end)?.iter().eq(tail)).then_some((end, is_nested))
     }
 
     /// Returns where the member's value ends, if the member's prefix is at `at` and its value is valid.
@@ -100,7 +126,15 @@ impl<T: Copy> ShapeCache<T> {
             Some(head) if member.length <= CHUNK => member.matches_head(head),
             _ => rest.starts_with(&self.template[member.prefix.clone()]),
         };
-        has_prefix.then(|| scanner::value_end(object, at + member.length).ok())?
+        let start = at + member.length;
+        let value = object.get(start..).filter(|_| has_prefix)?;
+        if value.starts_with(b"{")
+            // With more levels, only the scanner knows whether they are too many.
+            && let Some((length, false)) = self.nested.iter().find_map(|shape| shape.match_start(value, |(), _| {}))
+        {
+            return Some(start + length);
+        }
+        scanner::value_end(object, start).ok()
     }
 
     /// Counts a miss, and sometimes caches the shape of the valid `object` that missed. If `tag` returns `None` for
@@ -123,6 +157,7 @@ impl<T: Copy> ShapeCache<T> {
         self.members.clear();
         object.clone_into(&mut self.template);
         self.tail = 0;
+        self.nested.clear();
         let mut items = scanner::Items::new(object);
         while let Some((key, value)) = items.next_member().ok()? {
             let prefix = self.tail..value.start;
@@ -138,10 +173,27 @@ impl<T: Copy> ShapeCache<T> {
                 tag,
             });
             self.tail = value.end;
+            if value.len() >= SMALL_BYTES
+                && object[value.start] == b'{'
+                && self.nested.len() < MAX_NESTED_SHAPES
+            {
+                self.nested.extend(flat_shape_of(&object[value]));
+            }
         }
         self.has_line_break = memchr::memchr2(b'\n', b'\r', object).is_some();
         Some(())
     }
+}
+
+/// The shape of a valid object, unless it holds another.
+fn flat_shape_of(object: &[u8]) -> Option<ShapeCache<()>> {
+    let mut items = scanner::Items::new(object);
+    while let Some((_, value)) = items.next_member().ok()? {
+        (object[value.start] != b'{').then_some(())?;
+    }
+    let mut shape = ShapeCache::default();
+    shape.relearn(object, |_, _| Some(()))?;
+    Some(shape)
 }
 
 impl<T> Member<T> {
@@ -173,7 +225,7 @@ impl<T> Member<T> {
             }
             b'1'..=b'9' => {
                 let digits = simd::digits(value.first_chunk()?).trailing_ones() as usize;
-                (*value.get(digits)? == b',').then_some(start + digits)
+                matches!(value.get(digits)?, b',' | b'}').then_some(start + digits)
             }
             _ => None,
         }
@@ -227,7 +279,9 @@ mod tests {
     #[test]
     fn a_hit_after_any_one_edit_is_valid_and_has_the_same_keys_and_its_own_values() {
         type Members<'a> = BTreeMap<String, &'a RawValue>;
-        for template in [NESTED, FLAT] {
+        let event = format!(r#"{{"after":{FLAT},"op":"c"}}"#);
+        assert_eq!(cache_of(&event).nested.len(), 1);
+        for template in [NESTED, FLAT, &event, r#"{"id":1,"s":"x","n":23}"#] {
             let cache = cache_of(template);
             let mut hits = 0;
             let known: Members<'_> = serde_json::from_str(template).unwrap();

@@ -1,8 +1,9 @@
 //! Reads Kafka Connect's `{"schema": …, "payload": …}` envelope. Its schema says which numbers in the payload are
 //! dates, and which strings are decimals.
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
 
+use memchr::memmem::Finder;
 use routineload_core::{
     config::{
         rows::{Format, RowPlan},
@@ -19,13 +20,15 @@ use super::{
 };
 use crate::{
     error::{EncodeError, bad_row},
-    json::{Items, NameIndex, NameMatch, PathExtractor, PathId},
+    json::{self, Items, NameIndex, NameMatch, PathExtractor, PathId},
     limits::check_output_size,
     text::trim,
 };
 
 /// The largest schema that is accepted. A schema is parsed into a tree, which takes many times its size in memory.
 const MAX_SCHEMA_BYTES: usize = 1 << 20;
+
+static PAYLOAD: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("payload"));
 
 /// Finds the payload in Kafka Connect's envelope, and converts its logical types.
 pub struct ConnectEnvelope {
@@ -103,6 +106,13 @@ impl ConnectEnvelope {
 
     /// Returns the payload's position, and rebuilds `conversion` if the schema differs from the last one.
     fn find_payload(&mut self, document: &[u8]) -> Result<Option<Range<usize>>, EncodeError> {
+        if let Some(payload) = self.payload_after_last_schema(document) {
+            return Ok(Some(payload));
+        }
+        // Without the key there is no envelope, and whoever reads the document next validates it.
+        if PAYLOAD.find(document).is_none() && memchr::memchr(b'\\', document).is_none() {
+            return Ok(None);
+        }
         self.envelope.read(document)?;
         let schema = self.envelope.get(self.schema, document);
         let Some((schema, payload)) = schema.zip(self.envelope.span(self.payload, document)) else {
@@ -126,6 +136,18 @@ impl ConnectEnvelope {
         }
         let start = document.len() - payload.rest.len();
         Ok(Some(start..start + payload.length))
+    }
+
+    /// Finds the payload of an envelope as Kafka Connect writes it, without parsing a schema that has not changed.
+    fn payload_after_last_schema(&self, document: &[u8]) -> Option<Range<usize>> {
+        let schema = Some(&*self.last_schema).filter(|schema| !schema.is_empty())?;
+        let rest = document
+            .strip_prefix(br#"{"schema":"#)?
+            .strip_prefix(schema)?;
+        let payload = rest.strip_prefix(br#","payload":"#)?.strip_suffix(b"}")?;
+        let end = document.len() - 1;
+        (payload.ends_with(b"}") && json::validate(payload).is_ok())
+            .then(|| end - payload.len()..end)
     }
 
     /// Returns `text` with the value at `part` converted.

@@ -113,6 +113,21 @@ impl ByName {
         }
     }
 
+    /// Whether some values must be looked at, even in a row of the usual shape.
+    pub fn reads_values(&self) -> bool {
+        !self.booleans_as_numbers.is_empty()
+    }
+
+    /// Whether `object` is JSON on one line, with keys that have passed [`Self::scan_keys`] and need no change.
+    #[inline]
+    pub fn has_usual_shape(&self, object: &[u8]) -> bool {
+        match self.verbatim_shape.try_match(object, |_, _| {}) {
+            ShapeMatch::Miss => false,
+            ShapeMatch::Hit => memchr::memchr2(b'\n', b'\r', object).is_none(),
+            ShapeMatch::HitOnOneLine => true,
+        }
+    }
+
     /// Writes one row. `object` starts with a brace and has no trailing whitespace, but may be invalid JSON.
     pub fn write(
         &mut self,

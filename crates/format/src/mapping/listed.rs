@@ -34,6 +34,8 @@ pub struct ListedFields {
     in_message: Option<PathExtractor>,
     /// Each field, with the places to look for its value in order of preference.
     fields: Vec<(FieldName, Vec<Origin>)>,
+    /// Each field's path in the row, if none has any other origin. Empty otherwise.
+    only_paths: Vec<PathId>,
     /// Suspicious keys. A row that has one of them goes through the checks for unread keys.
     suspicious_keys: Vec<PathId>,
     /// The indexes of the fields for which a boolean must be sent as 0 or 1.
@@ -68,8 +70,17 @@ impl ListedFields {
             }
             (FieldName::new(&field.name), origins)
         };
-        let fields = fields.iter().map(&mut with_origins).collect();
+        let fields: Vec<_> = fields.iter().map(&mut with_origins).collect();
+        let only_path = |(_, origins): &(_, Vec<_>)| match origins[..] {
+            [Origin::Row(path_id)] => Some(path_id),
+            _ => None,
+        };
         Self {
+            only_paths: fields
+                .iter()
+                .map(only_path)
+                .collect::<Option<_>>()
+                .unwrap_or_default(),
             in_row,
             in_message,
             fields,
@@ -153,8 +164,13 @@ impl ListedFields {
         }
         let out = &mut *rows.out;
         let start = writer.start_row(change, out);
-        let mut has_value = false;
-        for (name, origins) in &self.fields {
+        let spans =
+            (self.fields.iter().zip(&self.only_paths)).map_while(|((name, _), &path_id)| {
+                Some((name, self.in_row.span(path_id, row.object)?))
+            });
+        let written = writer.scalars(spans, out);
+        let mut has_value = written > 0;
+        for (name, origins) in &self.fields[written..] {
             let value = self.value(origins, row);
             has_value |= value.is_some();
             match (value, on_missing) {

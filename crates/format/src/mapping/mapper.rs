@@ -132,6 +132,17 @@ impl Mapper {
         }
     }
 
+    /// Whether a row of the usual shape needs no more than to be copied.
+    pub fn may_pass_through(&self) -> bool {
+        matches!(&self.strategy, Strategy::ByName(by_name) if !by_name.reads_values())
+    }
+
+    /// See [`ByName::has_usual_shape`].
+    #[inline]
+    pub fn has_usual_shape(&self, object: &[u8]) -> bool {
+        matches!(&self.strategy, Strategy::ByName(by_name) if by_name.has_usual_shape(object))
+    }
+
     pub fn reset_key_caches(&mut self) {
         if let Strategy::ByName(by_name) = &mut self.strategy {
             by_name.reset_key_caches();

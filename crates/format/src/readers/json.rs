@@ -16,6 +16,7 @@ use crate::{
     logical::ConnectEnvelope,
     mapping::{Mapper, Row},
     rows::{Content, MessageRows},
+    text::validate_utf8,
     writer::{Change, RowWriter},
 };
 
@@ -93,6 +94,23 @@ impl JsonReader {
         matches!(self.source, RowSource::Whole)
             && !checks.select.reads_value()
             && self.mapper.can_copy(object, checks)
+    }
+
+    /// Whether [`Self::plain_row`] may be used.
+    pub fn may_pass_through(&self) -> bool {
+        self.connect.is_none()
+            && matches!(self.source, RowSource::Whole)
+            && self.mapper.may_pass_through()
+    }
+
+    /// The fast path: returns the members of a message that is one line, has the usual keys, and can be copied.
+    /// `message` need not have been validated.
+    #[inline]
+    pub fn plain_row<'a>(&self, message: &'a [u8]) -> Option<&'a [u8]> {
+        let object = message.trim_ascii_end();
+        let is_plain =
+            self.mapper.has_usual_shape(object) && validate_utf8(object, "the value").is_ok();
+        is_plain.then(|| &object[1..object.len() - 1])
     }
 
     pub fn reset_key_caches(&mut self) {

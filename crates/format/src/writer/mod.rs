@@ -116,6 +116,11 @@ impl RowWriter {
         label.clone_into(&mut self.label);
     }
 
+    #[inline]
+    pub fn has_metadata(&self) -> bool {
+        !self.metadata.is_empty()
+    }
+
     /// Encodes the record's metadata cells once, for all the rows that follow.
     #[inline]
     pub fn set_metadata(&mut self, record: &Record<'_>) -> Result<(), EncodeError> {
@@ -168,7 +173,7 @@ impl RowWriter {
     }
 
     /// Starts a row with its metadata and delete flag. Returns the row's position, for [`Self::end_row`].
-    #[inline]
+    #[inline(always)]
     pub fn start_row(&self, change: Change, out: &mut Vec<u8>) -> usize {
         let start = out.len();
         if self.wire == Wire::JsonLines {
@@ -217,8 +222,32 @@ impl RowWriter {
         Ok(())
     }
 
+    /// A faster [`Self::span`] for many values. It stops at the first that needs more than a copy, and returns how
+    /// many it wrote.
+    #[inline(never)]
+    pub fn scalars<'a>(
+        &self,
+        values: impl Iterator<Item = (&'a FieldName, ValueSpan<'a>)>,
+        out: &mut Vec<u8>,
+    ) -> usize {
+        if self.wire != Wire::JsonLines {
+            return 0;
+        }
+        let mut count = 0;
+        for (name, value) in values {
+            if matches!(value.rest, [b'{' | b'[', ..]) {
+                break;
+            }
+            name.member_start.append_to(out);
+            append_prefix(value.rest, value.length, out);
+            out.push(b',');
+            count += 1;
+        }
+        count
+    }
+
     /// Writes a whole upsert from `cells` that are already in the wire format, with no trailing separator.
-    #[inline]
+    #[inline(always)]
     pub fn copy_row(&self, cells: &[u8], out: &mut Vec<u8>) -> Result<(), EncodeError> {
         let start = self.start_row(Change::Upsert, out);
         out.extend_from_slice(cells);
@@ -229,7 +258,7 @@ impl RowWriter {
     }
 
     /// Ends a row. Every cell ends in a separator, and the last separator is replaced by the row terminator.
-    #[inline]
+    #[inline(always)]
     pub fn end_row(&self, start: usize, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         match self.wire {
             Wire::JsonLines => {
