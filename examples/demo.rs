@@ -15,7 +15,6 @@ use rdkafka::{
     ClientConfig,
     mocking::MockCluster,
     producer::{BaseProducer, BaseRecord, Producer},
-    types::RDKafkaApiKey,
 };
 use serde_json::json;
 use standin::{FakeWarehouse, Privilege};
@@ -50,9 +49,6 @@ fn main() -> ExitCode {
 
 fn demo() -> Result<()> {
     let kafka = MockCluster::new(1)?;
-    // From version 5 on, this broker returns a leader epoch that was not committed, which the job takes for
-    // another loader's commit.
-    kafka.apiversion(RDKafkaApiKey::OffsetFetch, Some(0), Some(4))?;
     let broker = kafka.bootstrap_servers();
     let warehouse = kit::warehouse(FakeWarehouse::builder());
     let privileges = [Privilege::Create, Privilege::Alter];

@@ -224,12 +224,19 @@ pub fn is_other_topic(known: Option<&str>, seen: Option<&str>) -> bool {
 }
 
 /// A committed offset of the consumer group, as Kafka stores it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct CommittedOffset {
     pub offset: Offset,
     pub metadata: String,
     /// The highest leader epoch that was read of the partition, if it is known.
     pub leader_epoch: Option<i32>,
+}
+
+/// The epoch does not count, because some Kafka-compatible servers return another than was committed, or none.
+impl PartialEq for CommittedOffset {
+    fn eq(&self, other: &Self) -> bool {
+        (self.offset, &self.metadata) == (other.offset, &other.metadata)
+    }
 }
 
 /// One message, borrowed from the reader's buffer.
