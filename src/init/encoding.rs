@@ -115,6 +115,13 @@ pub fn find_json(bytes: &[u8]) -> Option<Json<'_>> {
 
 /// The first separator that gives nine in ten rows the same number of fields.
 fn csv(values: &[&str]) -> Encoding {
+    // The job would take lines that end in CR alone for one row.
+    if values
+        .iter()
+        .any(|value| value.trim_end().contains('\r') && !value.contains('\n'))
+    {
+        return Encoding::Unknown;
+    }
     let with = |separator| {
         let has_quotes = values
             .iter()
@@ -192,6 +199,7 @@ mod tests {
             csv(',', true, 3)
         );
         assert_eq!(of(&[b"1;2,5", b"2;3,5"]), csv(';', false, 2));
+        assert_eq!(of(&[b"1,a\r2,b\r"]), Encoding::Unknown);
         assert_eq!(of(&[b"1\t5\" nail"]), csv('\t', false, 2));
         for unknown in [
             &[&b"a line, of text"[..], b"another"][..],

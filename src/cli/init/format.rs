@@ -72,7 +72,7 @@ pub fn recognize(draft: &mut Draft, samples: &[Sample]) -> anyhow::Result<String
             return Ok("as --spec says".into());
         }
         Encoding::Unknown => bail!(
-            "most messages are neither JSON nor CSV, and name no schema in a registry. For Avro or Protobuf with a fixed schema, give \
+            "most messages are neither valid JSON nor CSV with LF or CRLF line ends, and name no schema in a registry. For Avro or Protobuf with a fixed schema, give \
              --spec 'format: {{type: Avro, schema: {{configMapRef: {{name: NAME, key: KEY}}}}}}', and that ConfigMap with -f"
         ),
     }

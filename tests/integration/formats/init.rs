@@ -288,7 +288,7 @@ fn what_cannot_be_loaded_or_recognised_is_named() {
     assert_mentions(&why(&rig(), &[]), &["no message"]);
     assert_mentions(
         &why(&of_values(&["a line of text"]), &[]),
-        &["neither JSON nor CSV"],
+        &["neither valid JSON nor CSV"],
     );
     let keyless = of_values(&[r#"{"op":"c","after":{"id":1}}"#]);
     assert_mentions(&why(&keyless, &[]), &["--key"]);
