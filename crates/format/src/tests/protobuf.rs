@@ -115,6 +115,11 @@ fn every_message_and_every_damaged_one_reads_as_in_prost_reflect() {
     });
 }
 
+#[test]
+fn a_map_with_another_wire_type_is_refused_although_prost_reflect_reads_it() {
+    assert_eq!(check_data(&mut encoder(), &[0xcc, 1, 0]), [true, false]);
+}
+
 fn text(fields: &str) -> String {
     let imports = [
         "google/protobuf/timestamp",

@@ -103,7 +103,13 @@ pub fn check_data(encoder: &mut Encoder, data: &[u8]) -> [bool; 2] {
         }
         (Ok(_), Err(why)) => {
             let causes = ["is a group", "levels deep", "would get"];
-            assert!(causes.iter().any(|cause| why.contains(cause)), "{why}");
+            // `prost-reflect` reads a map whatever wire type its tag has. Field 1 of a `Struct` is a map too.
+            let is_map = |field| why.contains(&format!("field {field} has another type"));
+            assert!(
+                causes.iter().any(|cause| why.contains(cause))
+                    || [1, 25, 26, 27].into_iter().any(is_map),
+                "{why}"
+            );
         }
         // A value that a later one replaces need not be valid here.
         (Err(_), _) => {}
