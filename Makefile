@@ -66,8 +66,8 @@ cdc: ## Real MySQL, PostgreSQL and Debezium into both engines, with `run` and on
 	hack/kafka.sh with cargo test --workspace --test cdc -- --ignored --nocapture
 	hack/e2e.sh --ignored --nocapture cdc::
 
-old-kafka: ## The tests of reading and loading, on Kafka 2.2
-	hack/old-kafka.sh cargo test --workspace --test integration -- --include-ignored --test-threads 6 \
+old-kafka: ## The tests of reading and loading on Kafka 2.2, which has no topic ids to show a recreated topic
+	hack/old-kafka.sh cargo test --workspace --test integration -- --include-ignored --test-threads 6 --skip recreated \
 		$(or $(FILTER),readers::histories loading:: bad_rows::dead_letters handover:: replay:: audit:: many_tables::routing)
 
 sim: ## The long simulation

@@ -144,7 +144,7 @@ fn a_missing_table_and_a_bad_row_stop_only_their_own_tables() {
     let halt = wait_for_log(&loader, "partition halted", &bad);
     assert_mentions(
         halt["message"].as_str().unwrap(),
-        &["offset 5", &format!("topic: {}", bad.name())],
+        &["offset 5", &format!("topic: {:?}", bad.name())],
     );
     produce(&good, 10..20);
     job.wait_for_table("good", 0..20);
