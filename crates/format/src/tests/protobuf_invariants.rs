@@ -102,8 +102,13 @@ pub fn check_data(encoder: &mut Encoder, data: &[u8]) -> [bool; 2] {
             );
         }
         (Ok(_), Err(why)) => {
-            let causes = ["is a group", "levels deep", "would get"];
-            // `prost-reflect` reads a map whatever wire type its tag has. Field 1 of a `Struct` is a map too.
+            let causes = [
+                "is a group",
+                "levels deep",
+                "would get",
+                "unknown wire type",
+            ];
+            // `prost-reflect` reads a map whatever wire type its tag has, even an unknown one. Field 1 of a `Struct` is a map too.
             let is_map = |field| why.contains(&format!("field {field} has another type"));
             assert!(
                 causes.iter().any(|cause| why.contains(cause))
