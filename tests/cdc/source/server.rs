@@ -2,12 +2,12 @@
 
 use std::{
     io::{Seek, Write},
-    net::TcpListener,
+    net::Ipv4Addr,
     process::Command,
     time::Duration,
 };
 
-use kit::{Process, eventually};
+use kit::{Port, Process, eventually};
 use tempfile::TempDir;
 
 use super::{Table, compare::Row};
@@ -47,17 +47,15 @@ pub struct Server {
     pub port: u16,
     _process: Process,
     _data: TempDir,
+    _reserved: Port,
 }
 
 impl Server {
     /// Its tables are in MySQL's database `shop`, or in PostgreSQL's schema `shop`.
     pub fn start(engine: Engine) -> Self {
         let data = tempfile::tempdir().unwrap();
-        let port = TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap()
-            .port();
+        let reserved = Port::reserve(Ipv4Addr::LOCALHOST.into());
+        let port = reserved.address.port();
         let mut command = script();
         command
             .arg(engine.name())
@@ -74,6 +72,7 @@ impl Server {
             port,
             _process: process,
             _data: data,
+            _reserved: reserved,
         };
         eventually("a login", kit::PATIENCE, || {
             server.try_run("CREATE SCHEMA shop;")

@@ -105,7 +105,7 @@ pub use kdc::Kdc;
 pub use leaks::assert_no_secret;
 pub use manifest::{Manifest, merge};
 pub use message::{Message, Record};
-pub use names::{bench_is_selected, host_ip, unique};
+pub use names::{Port, bench_is_selected, host_ip, unique};
 pub use process::{Process, ResourceUsage, Signal, own_cpu_time};
 pub use producer::Producer;
 pub use proxy::Proxy;

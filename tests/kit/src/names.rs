@@ -25,7 +25,7 @@ pub fn host_ip() -> IpAddr {
 ///
 /// It lies below the ephemeral range, so no outgoing connection takes it, and other tests skip it
 /// because the UDP port of the same number is bound.
-pub(crate) struct Port {
+pub struct Port {
     pub address: SocketAddr,
     _claim: UdpSocket,
 }
