@@ -71,7 +71,7 @@ fn pods_are_evicted_and_edited_under_load_and_the_same_manifest_again_changes_no
             "the operator's to set",
         ),
         (json!({"image": "mine"}), "unknown field"),
-        (json!({"serviceAccountName": "admin"}), "unknown field"),
+        (json!({"hostNetwork": true}), "unknown field"),
     ] {
         let refusal = apply(forbidden).unwrap_err();
         assert!(refusal.contains(words), "{refusal}");
