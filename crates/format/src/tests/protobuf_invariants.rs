@@ -6,7 +6,9 @@ use std::sync::{Arc, LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost_reflect::{
-    DescriptorPool, DynamicMessage, Kind, MapKey, MessageDescriptor, ReflectMessage, Value as Field,
+    DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor,
+    ReflectMessage, Value as Field,
+    prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field},
 };
 use protox::{
     Compiler,
@@ -102,17 +104,9 @@ pub fn check_data(encoder: &mut Encoder, data: &[u8]) -> [bool; 2] {
             );
         }
         (Ok(_), Err(why)) => {
-            let causes = [
-                "is a group",
-                "levels deep",
-                "would get",
-                "unknown wire type",
-            ];
-            // `prost-reflect` reads a map whatever wire type its tag has, even an unknown one. Field 1 of a `Struct` is a map too.
-            let is_map = |field| why.contains(&format!("field {field} has another type"));
+            let causes = ["is a group", "levels deep", "would get"];
             assert!(
-                causes.iter().any(|cause| why.contains(cause))
-                    || [1, 25, 26, 27].into_iter().any(is_map),
+                causes.iter().any(|cause| why.contains(cause)) || has_mistyped_map(&ROW, data),
                 "{why}"
             );
         }
@@ -120,6 +114,26 @@ pub fn check_data(encoder: &mut Encoder, data: &[u8]) -> [bool; 2] {
         (Err(_), _) => {}
     }
     [expected.is_ok(), row.is_ok()]
+}
+
+/// Whether a map's tag has the wrong wire type, which `prost-reflect` does not check. It must have read `data`.
+fn has_mistyped_map(message: &MessageDescriptor, mut data: &[u8]) -> bool {
+    while let Ok((number, wire_type)) = decode_key(&mut data) {
+        let (field, mut value) = (message.get_field(number), data);
+        if field.as_ref().is_some_and(FieldDescriptor::is_map)
+            && wire_type != WireType::LengthDelimited
+        {
+            return true;
+        }
+        skip_field(wire_type, number, &mut data, DecodeContext::default()).unwrap();
+        if let Some(Kind::Message(inner)) = field.map(|field| field.kind()) {
+            let length = decode_varint(&mut value).unwrap() as usize;
+            if has_mistyped_map(&inner, &value[..length]) {
+                return true;
+            }
+        }
+    }
+    false
 }
 
 /// Compiles the text before the first zero byte as a schema, and decodes the rest with it.
