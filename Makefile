@@ -20,7 +20,7 @@ help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
 
 demo: ## Copy three tables from change events into a stand-in warehouse; needs no cluster, root or JVM
-	cargo run --example demo
+	cargo run --example demo --no-default-features
 
 test: ## Install what is needed and run all that CI runs: lint, unit, integration and e2e
 	hack/test.sh

@@ -44,7 +44,7 @@ jobs:
     strategy:
       matrix:
         include:
-          - {arch: amd64, runner: ubuntu-24.04, targets: lint advisories unit integration}
+          - {arch: amd64, runner: ubuntu-24.04, targets: lint advisories unit integration demo}
           - {arch: arm64, runner: ubuntu-24.04-arm, targets: unit integration}
     runs-on: ${{ matrix.runner }}
     # The tests install what they need from Debian, as root.

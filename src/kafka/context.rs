@@ -6,7 +6,7 @@
 use std::{
     borrow::Borrow,
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -20,7 +20,7 @@ use rdkafka::{
 };
 use routineload_core::{Fault, Offset, Partition, Reason, config::plan::Source};
 
-use super::{errors::has_code, kerberos, token_refresher::TokenRefresher};
+use super::{errors::has_code, token_refresher::TokenRefresher};
 
 /// How long a TLS or SASL rejection is remembered. librdkafka reports a repeated failure only once in 30 s.
 const REJECTION_TTL: Duration = Duration::from_secs(45);
@@ -32,7 +32,8 @@ pub struct ErrorContext {
     has_tls: bool,
     has_sasl: bool,
     tokens: Option<TokenRefresher>,
-    kerberos: Option<Arc<kerberos::Login>>,
+    #[cfg(feature = "kafka-security")]
+    kerberos: Option<std::sync::Arc<super::kerberos::Login>>,
     reported: Mutex<Reported>,
 }
 
@@ -57,7 +58,8 @@ impl ErrorContext {
             has_tls: source.tls.is_some(),
             has_sasl: source.sasl.is_some(),
             tokens: TokenRefresher::new(source)?,
-            kerberos: kerberos::Login::of(source)?,
+            #[cfg(feature = "kafka-security")]
+            kerberos: super::kerberos::Login::of(source)?,
             reported: Mutex::new(Reported {
                 topic: source.topic.clone(),
                 ..Reported::default()
@@ -130,6 +132,9 @@ impl ErrorContext {
                     .filter(|(_, at)| at.elapsed() < REJECTION_TTL)
                     .map(|(rejection, _)| rejection);
                 let no_token = self.tokens.as_ref().and_then(TokenRefresher::failure);
+                #[cfg(not(feature = "kafka-security"))]
+                let no_ticket = None;
+                #[cfg(feature = "kafka-security")]
                 let no_ticket = self.kerberos.as_ref().and_then(|login| login.failure());
                 let no_login = no_token.or(no_ticket);
                 match (no_login.as_ref().or(rejection), &reported.last_error) {

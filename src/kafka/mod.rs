@@ -19,6 +19,7 @@ mod dlq_producer;
 mod dlq_topic;
 mod errors;
 mod ffi;
+#[cfg(feature = "kafka-security")]
 mod kerberos;
 mod member;
 mod oauth;

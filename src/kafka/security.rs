@@ -3,14 +3,21 @@
 
 use rdkafka::ClientConfig;
 use routineload_core::{
-    Fault,
+    Fault, Reason,
     config::{plan::Source, security::Mechanism},
 };
 
+#[cfg(feature = "kafka-security")]
 use super::kerberos;
 
 pub fn configure(config: &mut ClientConfig, source: &Source) -> Result<(), Fault> {
+    #[cfg(feature = "kafka-security")]
     kerberos::register_mechanism();
+    if cfg!(not(feature = "kafka-security")) && (source.sasl.is_some() || source.tls.is_some()) {
+        let message =
+            "source.tls and source.sasl need a build with the default feature kafka-security";
+        return Err(Fault::new(Reason::InvalidSpec, message));
+    }
     let protocol = match (&source.sasl, &source.tls) {
         (None, None) => "plaintext",
         (None, Some(_)) => "ssl",
@@ -57,6 +64,9 @@ pub fn configure(config: &mut ClientConfig, source: &Source) -> Result<(), Fault
         }
         // A `TokenRefresher` gives the client its tokens.
         Mechanism::OAuthBearer(_) | Mechanism::AwsMskIam(_) => {}
+        #[cfg(not(feature = "kafka-security"))]
+        Mechanism::Gssapi(_) => {}
+        #[cfg(feature = "kafka-security")]
         Mechanism::Gssapi(settings) => {
             config
                 // Any other value has librdkafka run `kinit` through a shell.
