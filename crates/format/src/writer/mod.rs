@@ -213,13 +213,10 @@ impl RowWriter {
         value: ValueSpan<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), EncodeError> {
-        if self.wire != Wire::JsonLines || matches!(value.rest, [b'{' | b'[', ..]) {
-            return self.cell(name, Cell::Json(value.bytes()), out);
+        if self.wire == Wire::JsonLines && copy_scalar(name, value, out) {
+            return Ok(());
         }
-        name.member_start.append_to(out);
-        append_prefix(value.rest, value.length, out);
-        out.push(b',');
-        Ok(())
+        self.cell(name, Cell::Json(value.bytes()), out)
     }
 
     /// A faster [`Self::span`] for many values. It stops at the first that needs more than a copy, and returns how
@@ -235,12 +232,9 @@ impl RowWriter {
         }
         let mut count = 0;
         for (name, value) in values {
-            if matches!(value.rest, [b'{' | b'[', ..]) {
+            if !copy_scalar(name, value, out) {
                 break;
             }
-            name.member_start.append_to(out);
-            append_prefix(value.rest, value.length, out);
-            out.push(b',');
             count += 1;
         }
         count
@@ -279,6 +273,18 @@ impl RowWriter {
         }
         Ok(())
     }
+}
+
+/// Appends a member of a JSON row. For an object or an array it writes nothing, and returns false.
+#[inline(always)]
+fn copy_scalar(name: &FieldName, value: ValueSpan<'_>, out: &mut Vec<u8>) -> bool {
+    if matches!(value.rest, [b'{' | b'[', ..]) {
+        return false;
+    }
+    name.member_start.append_to(out);
+    append_prefix(value.rest, value.length, out);
+    out.push(b',');
+    true
 }
 
 fn text_cell<'a>(bytes: Option<&'a [u8]>, what: &str) -> Result<Cell<'a>, EncodeError> {
