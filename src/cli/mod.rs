@@ -6,6 +6,7 @@
 mod audit;
 mod check;
 mod completions;
+mod dlq_topic;
 mod explain;
 mod import;
 mod init;

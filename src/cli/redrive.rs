@@ -22,7 +22,8 @@ use routineload_core::{
 use super::{job_ref::JobRef, run, topic_filter::TopicFilter};
 use crate::{
     api::manifests::ResolvedJob,
-    kafka::{AdminClient, DlqTopic},
+    cli::dlq_topic::DlqTopic,
+    kafka::AdminClient,
     loader::{Mode, Options},
     message_router::MessageRouter,
     warehouse::{CredentialsSource, Warehouse},
@@ -46,7 +47,7 @@ pub struct Args {
     /// Leave out letters written before this RFC 3339 time; used only while Kafka knows of no earlier redrive
     #[arg(long, value_name = "TIME")]
     since: Option<Timestamp>,
-    /// What to do with letters from before the job's offsets were reset or lost, or its dead-letter topic changed
+    /// What to do with letters whose rows the job may have loaded since, as after an offset reset
     #[arg(long, value_name = "CHOICE")]
     unconfirmed: Option<Unconfirmed>,
 }
@@ -67,7 +68,7 @@ struct DlqScan {
     tables: Vec<JobPlan>,
     /// How many of the selected dead letters are not for `--table`, in a topic that mixes tables.
     of_other_tables: u64,
-    /// How many dead letters are obsolete, because a later attempt loaded the row or dead-lettered it again.
+    /// How many dead letters are obsolete, because a later attempt or a replay loaded the row or dead-lettered it again.
     superseded: u64,
     /// How many dead letters must wait, because a batch that wrote one has not finished.
     waiting: u64,
@@ -143,7 +144,7 @@ async fn redrive(args: &Args, job: &ResolvedJob, scan: DlqScan) -> anyhow::Resul
     }
     if superseded > 0 {
         println!(
-            "{superseded} left out, since a later attempt loaded the row or wrote another letter"
+            "{superseded} left out, since a later attempt or a replay reads those messages again"
         );
     }
     if waiting > 0 {
@@ -200,10 +201,9 @@ async fn scan_dlq(args: &Args, job: &JobPlan, is_one_of_several: bool) -> anyhow
         .on_bad_row
         .dead_letter_topic()
         .with_context(|| format!("job {} sets no errors.deadLetterTopic", job.id))?;
-    let dlq = DlqTopic::open(&job.source, is_one_of_several, topic).await?;
+    let dlq = DlqTopic::open(job, is_one_of_several, topic).await?;
     let mut plan = redrive_plan(job, &dlq);
-    let is_first = dlq.redriven.is_empty();
-    if let Some(since) = args.since.filter(|_| is_first) {
+    if let Some(since) = args.since.filter(|_| dlq.redriven.is_empty()) {
         let partitions: Vec<_> = dlq.watermarks.keys().copied().collect();
         let admin = AdminClient::connect(&plan.source)?;
         let starts = admin
@@ -216,6 +216,27 @@ async fn scan_dlq(args: &Args, job: &JobPlan, is_one_of_several: bool) -> anyhow
             plan.source.start_offsets.insert(*partition, start);
         }
     }
+    let (since, unconfirmed) = (args.since, args.unconfirmed);
+    let table = args.topics.table().map(String::from);
+    tokio::task::spawn_blocking(move || {
+        let mut scan = select(plan, &dlq, since, unconfirmed)?;
+        if scan.plan.message_routing.is_some() {
+            scan.selection.table = table;
+            find_tables(&mut scan, &dlq)?;
+        }
+        Ok(scan)
+    })
+    .await?
+}
+
+/// Selects the dead letters, as the flags `--since` and `--unconfirmed` say. It blocks the thread.
+fn select(
+    plan: JobPlan,
+    dlq: &DlqTopic,
+    since: Option<Timestamp>,
+    unconfirmed: Option<Unconfirmed>,
+) -> anyhow::Result<DlqScan> {
+    let is_first = dlq.redriven.is_empty();
     let start = |partition| -> Offset {
         let committed = dlq
             .redriven
@@ -241,36 +262,29 @@ async fn scan_dlq(args: &Args, job: &JobPlan, is_one_of_several: bool) -> anyhow
     })?;
 
     let retained_since = (Timestamp::now() - OFFSETS_RETENTION).as_millisecond();
-    if is_first && args.since.is_none() && oldest < retained_since {
+    if is_first && since.is_none() && oldest < retained_since {
         bail!(
             "some letters are over 7 days old, and Kafka forgets a redrive after that long, so they may be loaded already. \
              Give --since the time of the last redrive, or --since {} if there has been none",
             Timestamp::from_millisecond(oldest)?
         );
     }
-    if args.unconfirmed.is_none() && selector.unconfirmed() > 0 {
+    if unconfirmed.is_none() && selector.unconfirmed() > 0 {
         bail!(
-            "{} letters are from before the job's offsets were reset or lost, or its dead-letter topic changed, so it may have loaded their rows since. \
+            "{} letters are from before the job's offsets were replayed, reset or lost, or its dead-letter topic changed, so it may have loaded their rows since. \
              Look in the table, then add --unconfirmed load or --unconfirmed skip",
             selector.unconfirmed()
         );
     }
-    let mut scan = DlqScan {
+    Ok(DlqScan {
         superseded: selector.void,
         waiting: selector.waiting,
-        selection: selector.select(args.unconfirmed == Some(Unconfirmed::Load)),
+        selection: selector.select(unconfirmed == Some(Unconfirmed::Load)),
         tables: vec![plan.clone()],
         of_other_tables: 0,
         dead_lettered_again: dead_lettered_again(&dlq.redriven),
         plan,
-    };
-    if job.message_routing.is_some() {
-        scan.selection.table = args.topics.table().map(Into::into);
-        let finding =
-            tokio::task::spawn_blocking(move || find_tables(&mut scan, &dlq).map(|()| scan));
-        return Ok(finding.await??);
-    }
-    Ok(scan)
+    })
 }
 
 /// Routes the selected dead letters of a topic that mixes tables, and notes the tables that get rows.

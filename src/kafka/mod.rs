@@ -7,8 +7,7 @@
 //! - The [`AdminClient`] looks up topics, offsets and groups. In the operator, admin clients share their
 //!   connections.
 //!
-//! `docs/performance.md` has the measurements behind that split. [`DlqProducer`] writes dead letters, and
-//! [`DlqTopic`] reads them.
+//! `docs/performance.md` has the measurements behind that split. [`DlqProducer`] writes dead letters.
 
 mod admin;
 mod aws;
@@ -16,7 +15,6 @@ mod compaction;
 mod config;
 mod context;
 mod dlq_producer;
-mod dlq_topic;
 mod errors;
 mod ffi;
 #[cfg(feature = "kafka-security")]
@@ -33,7 +31,6 @@ mod topics;
 
 pub use admin::{AdminClient, CleanupPolicy};
 pub use dlq_producer::{DeliveryError, DlqProducer};
-pub use dlq_topic::{DlqEntry, DlqTopic};
 pub use member::{GroupEvent, GroupMember, Requester};
 pub use oauth::TokenSource;
 pub use overlap::{overlaps, overlaps_except};

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use url::form_urlencoded;
 
-use crate::topic::{ascii, from_ascii};
+use crate::topic::{ascii, fnv1a, from_ascii};
 
 /// One of the tables that a topic's messages are routed to. A load has one set of options, so the
 /// messages of a route that overrides the job's settings are loaded apart from the table's others.
@@ -25,6 +25,11 @@ impl TableKey {
             table: table.into(),
             route,
         }
+    }
+
+    /// A hash of the table's name, for where a marker has no room for the name. It must never change.
+    pub fn digest(&self) -> String {
+        format!("{:08x}", fnv1a(&self.table) >> 32)
     }
 
     /// The most bytes that the key takes in a marker.

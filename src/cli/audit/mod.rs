@@ -267,7 +267,7 @@ async fn audit(
         .flat_map(|p| skips.in_force(*p, markers.get(p)))
         .collect();
     let dead_letters = match plan.errors.on_bad_row.dead_letter_topic() {
-        Some(name) => topic::dead_letters(&plan.source, is_shared, topic_id, name).await?,
+        Some(name) => topic::dead_letters(plan, is_shared, topic_id, name).await?,
         None => BTreeSet::new(),
     };
     let first_offsets = table.first_offsets().await?;

@@ -3,13 +3,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, PoisonError},
-    time::{Duration, Instant},
 };
 
 use routineload_core::{
     Fault, JobPlan, Offset, OffsetRange, Partition, Reason, TableKey, Watermarks,
     bad_rows::dlq_index::DlqRecordState,
-    config::{plan::Source, rows::Layout},
+    config::rows::Layout,
     topic::{Record, is_other_topic},
     warehouse::TableSchema,
 };
@@ -18,13 +17,11 @@ use tokio::runtime::Handle;
 
 use super::classify::OffsetContent;
 use crate::{
-    kafka::{AdminClient, DlqEntry, DlqTopic, Flow, Polled, Reader},
+    cli::dlq_topic::DlqTopic,
+    kafka::{AdminClient, Flow, Reader},
     message_router::MessageRouter,
     registry::SchemaRegistry,
 };
-
-/// How long a read may receive nothing before it fails.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Calls `visit` for every message in the range, and stops at the first error. It blocks the thread.
 fn read_all(
@@ -32,26 +29,7 @@ fn read_all(
     range: OffsetRange,
     mut visit: impl FnMut(&Record<'_>) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let mut scan = reader.scan(&[range]);
-    let mut failure = None;
-    let mut last_progress = Instant::now();
-    loop {
-        let polled = scan.poll(Duration::from_millis(100), |record| match visit(record) {
-            Ok(()) => Flow::Take,
-            Err(fault) => {
-                failure = Some(fault);
-                Flow::StopAll
-            }
-        });
-        match polled {
-            Polled::Done => break,
-            Polled::More => last_progress = Instant::now(),
-            Polled::Idle if last_progress.elapsed() > IDLE_TIMEOUT => scan.time_out(),
-            Polled::Idle => {}
-        }
-    }
-    let failure = failure.or_else(|| scan.faults().next().map(|(_, fault)| fault));
-    failure.map_or(Ok(()), Err)
+    reader.read_all(&[range], |record| visit(record).map(|()| Flow::Take))
 }
 
 /// Reads messages and encodes them as the job would, to learn how many rows each produces in one table.
@@ -205,33 +183,34 @@ pub async fn routed_tables(plan: &JobPlan) -> Result<BTreeSet<TableKey>, Fault> 
 /// Returns the partition and offset of each message whose dead letter awaits `redrive`. A message that has been
 /// redriven is not included, because its rows must be in the table.
 pub async fn dead_letters(
-    source: &Source,
+    plan: &JobPlan,
     is_one_of_several: bool,
     topic_id: Option<&str>,
     dlq_topic: &str,
 ) -> Result<BTreeSet<(Partition, Offset)>, Fault> {
-    let dlq = DlqTopic::open(source, is_one_of_several, dlq_topic).await?;
-    let mut waiting = BTreeSet::new();
-    dlq.for_each(
-        |DlqEntry {
-             record,
-             position: (dlq_partition, dlq_offset),
-             state,
-             ..
-         }| {
-            let is_ours = record.topic == source.topic
-                && !is_other_topic(record.topic_id.as_deref(), topic_id);
-            let is_redriven = dlq
-                .redriven
-                .get(&dlq_partition)
+    let dlq = DlqTopic::open(plan, is_one_of_several, dlq_topic).await?;
+    let (topic, topic_id) = (plan.source.topic.clone(), topic_id.map(String::from));
+    let reading = tokio::task::spawn_blocking(move || {
+        let mut waiting = BTreeSet::new();
+        dlq.for_each(|entry| {
+            let (record, (dlq_partition, dlq_offset)) = (&entry.record, entry.position);
+            let is_ours = record.topic == topic
+                && !is_other_topic(record.topic_id.as_deref(), topic_id.as_deref());
+            let is_redriven = (dlq.redriven.get(&dlq_partition))
                 .is_some_and(|committed| dlq_offset < committed.offset);
             if is_ours
                 && !is_redriven
-                && matches!(state, DlqRecordState::Counts | DlqRecordState::Unconfirmed)
+                && matches!(
+                    entry.state,
+                    DlqRecordState::Counts | DlqRecordState::Unconfirmed
+                )
             {
                 waiting.insert((record.message.partition, record.message.offset));
             }
-        },
-    )?;
-    Ok(waiting)
+        })?;
+        Ok(waiting)
+    });
+    reading
+        .await
+        .map_err(|panic| Fault::new(Reason::Unknown, panic))?
 }

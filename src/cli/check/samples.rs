@@ -1,9 +1,6 @@
 //! Reads a few sample messages for `check --live`, without joining the consumer group or committing an offset.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
 
 use routineload_core::{
     Fault, JobPlan, Offset, OffsetRange, Partition, Reason, TopicInfo, Watermarks,
@@ -13,9 +10,8 @@ use routineload_core::{
 };
 
 use super::Reporter;
-use crate::kafka::{self, AdminClient, Flow, Polled, Reader};
+use crate::kafka::{self, AdminClient, Flow, Reader};
 
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many offsets beyond the requested count are read, since not every offset holds a message.
 const EXTRA_OFFSETS: Offset = 100;
 
@@ -143,24 +139,15 @@ fn fetch(source: &Source, ranges: &[OffsetRange], count: usize) -> Result<Vec<Ow
     let mut records = Vec::new();
     for (done, range) in ranges.iter().enumerate() {
         let limit = records.len() + (count - records.len()) / (ranges.len() - done);
-        let mut scan = reader.scan(&[*range]);
-        let deadline = Instant::now() + READ_TIMEOUT;
-        while records.len() < limit {
-            let polled = scan.poll(Duration::from_millis(100), |record| {
-                if records.len() == limit {
-                    return Flow::StopAll;
-                }
+        if records.len() < limit {
+            reader.read_all(&[*range], |record| {
                 records.push(record.to_owned_record());
-                Flow::Take
-            });
-            match polled {
-                Polled::Done => break,
-                Polled::Idle if Instant::now() > deadline => scan.time_out(),
-                Polled::Idle | Polled::More => {}
-            }
-        }
-        if let Some((_, fault)) = scan.faults().next() {
-            return Err(fault);
+                Ok(if records.len() < limit {
+                    Flow::Take
+                } else {
+                    Flow::StopAll
+                })
+            })?;
         }
     }
     records.sort_by_key(|record| (record.partition, record.offset));

@@ -25,6 +25,9 @@ pub use unreadable_batch::end_of_record_batch;
 /// How long librdkafka reads once the direct reader has met something that it lacks. Old messages expire, and
 /// certificates are replaced.
 const FALLBACK_TIME: Duration = Duration::from_mins(10);
+/// How long [`Reader::read_all`] may receive nothing before it fails.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_WAIT: Duration = Duration::from_millis(100);
 
 /// A consumer that belongs to no group, and reads offset ranges on demand, one [`Scan`] at a time. It blocks the
 /// thread.
@@ -124,6 +127,33 @@ impl Reader {
     /// Why librdkafka reads, if it does.
     pub fn fallback_reason(&self) -> Option<&str> {
         self.fallback.as_ref().map(|fallback| &*fallback.why)
+    }
+
+    /// Calls `visit` with each message of `ranges`, until it stops the read or fails. Fails if any range cannot be
+    /// read.
+    pub fn read_all(
+        &mut self,
+        ranges: &[OffsetRange],
+        mut visit: impl FnMut(&Record<'_>) -> Result<Flow, Fault>,
+    ) -> Result<(), Fault> {
+        let mut scan = self.scan(ranges);
+        let (mut failure, mut received_at) = (None, Instant::now());
+        loop {
+            let polled = scan.poll(POLL_WAIT, |record| {
+                visit(record).unwrap_or_else(|fault| {
+                    failure = Some(fault);
+                    Flow::StopAll
+                })
+            });
+            match polled {
+                Polled::Done => break,
+                Polled::More => received_at = Instant::now(),
+                Polled::Idle if received_at.elapsed() > IDLE_TIMEOUT => scan.time_out(),
+                Polled::Idle => {}
+            }
+        }
+        let failure = failure.or_else(|| scan.faults().next().map(|(_, fault)| fault));
+        failure.map_or(Ok(()), Err)
     }
 
     /// Starts fetching `ranges`, of which there may be at most one for each partition.

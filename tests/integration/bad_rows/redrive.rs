@@ -59,6 +59,27 @@ fn a_dead_letter_whose_row_a_later_attempt_loaded_is_left_out() {
 }
 
 #[test]
+fn a_replay_supersedes_the_dead_letters_of_the_messages_that_it_reads_again() {
+    let mut rig = rig("redrive-replay", 1);
+    add_dead_letter_topic(&mut rig);
+    rig.edit(json!({"metadataColumns": {"partition": "_partition", "offset": "_offset"}}));
+    rig.topic
+        .produce([dated(0, 2099), row(1), dated(2, 2099), dated(3, 1970)]);
+    rig.catch_up();
+    assert_mentions(&redrive(&rig, &[]), &["3 still bad"]);
+
+    add_partition(&rig, 2099);
+    rig.edit(json!({"replay": {"token": "1", "offsets": {"0": 2}}}));
+    rig.catch_up();
+    rig.assert_ids([1, 2]);
+    assert_eq!(rig.command(&["audit"]).code, Some(0));
+
+    add_partition(&rig, 1970);
+    assert_mentions(&redrive(&rig, &[]), &["2 loaded", "2 left out"]);
+    rig.assert_ids(0..4);
+}
+
+#[test]
 fn a_failed_attempts_dead_letter_does_not_count_because_another_topic_has_its_number() {
     let mut rig = rig("redrive-moved", 1);
     let old = add_dead_letter_topic(&mut rig);

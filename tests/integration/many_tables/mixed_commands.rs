@@ -117,6 +117,35 @@ fn dead_letters_are_redriven_once_into_their_own_tables() {
 }
 
 #[test]
+fn a_replay_of_one_table_supersedes_only_its_own_dead_letters() {
+    let mut job = Database::mixed(default_release(), "mixed-replay-dead", 1);
+    let dead = Broker::shared().topic("mixed-dead", 1);
+    job.edit(json!({"errors": {"onBadRow": "DeadLetter", "deadLetterTopic": dead.name()}}));
+    let for_both = |job: &Database, statement: &str| {
+        for table in ["a", "b"] {
+            job.warehouse.execute(&statement.replace('?', table));
+        }
+    };
+    for_both(
+        &job,
+        "CREATE TABLE shop.? (id BIGINT, note VARCHAR(2)) DUPLICATE KEY (id)",
+    );
+    let long = |table| Message::new(r#"{"id":0,"note":"long"}"#).key(table);
+    job.topic.produce(["a", "b"].map(long));
+    job.mix(&["a", "b"], 1..3);
+    job.catch_up();
+
+    for_both(&job, "ALTER TABLE shop.? MODIFY COLUMN note VARCHAR(20)");
+    job.warehouse.execute("TRUNCATE TABLE shop.a");
+    job.edit(json!({"replay": {"token": "1", "from": "Earliest", "tables": ["a"]}}));
+    job.catch_up();
+    let said = job.command(&["redrive"]).stdout;
+    assert_mentions(&said, &["into table b:", "1 loaded", "1 left out"]);
+    job.assert_table("a", 0..3);
+    job.assert_table("b", 0..3);
+}
+
+#[test]
 fn audit_verifies_each_table_as_far_as_it_has_got() {
     let mut job = two_tables("mixed-audit", 2);
     job.edit(json!({"metadataColumns": {"partition": "_partition", "offset": "_offset"}}));

@@ -42,13 +42,13 @@ pub type DlqOffset = (Partition, Offset);
 pub enum DlqRecordState {
     /// The batch was committed without the row.
     Counts,
-    /// The batch was not committed, or this is a duplicate. A later attempt loaded the row, or wrote
-    /// another dead letter.
+    /// The batch was not committed, or this is a duplicate. A later attempt or a replay loaded the row, or
+    /// wrote another dead letter.
     Void,
     /// The batch has no outcome yet.
     Undecided,
     /// The last dead letter of its number, in an epoch that no marker holds any more. It counts unless
-    /// that epoch's last attempt failed, which cannot be known.
+    /// that epoch's last attempt failed, which cannot be known. Or a replay may have read its message again.
     Unconfirmed,
 }
 
@@ -150,6 +150,7 @@ mod tests {
                 id: "l".into(),
                 topic: "dead".into(),
                 term: 9,
+                replayed: Vec::new(),
             });
             marker.left_out.dead_lettered = count;
             marker.open = open.iter().map(|&label| label.into()).collect();

@@ -5,3 +5,4 @@ pub mod budget;
 pub mod dlq_index;
 pub mod dlq_record;
 pub mod redrive;
+pub mod replayed;

@@ -250,6 +250,26 @@ pub struct DlqEpoch {
     pub topic: String,
     /// Increases with each owner of the partition.
     pub term: u64,
+    /// The replays that have superseded dead letters. Needs version 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replayed: Vec<Replayed>,
+}
+
+/// A replay that went back over dead-lettered messages. See [`crate::bad_rows::replayed`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Replayed {
+    /// The last term before the replay.
+    pub term: u64,
+    /// The first offset that was read again.
+    pub from: Offset,
+    /// The digest of the one table that was replayed, in a topic that mixes tables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+    /// Whether only some of those messages may have been read again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(rename = "inexact")]
+    pub is_inexact: bool,
 }
 
 /// One partition's share of a backfill: the offsets `start..end`.
@@ -311,6 +331,12 @@ impl Marker {
         total
     }
 
+    /// The partition's own DLQ epoch, and that of its tables.
+    pub fn dlq_epochs(&self) -> impl Iterator<Item = &DlqEpoch> {
+        let of_tables = self.tables.iter().flat_map(|tables| &tables.dlq_epoch);
+        self.dlq_epoch.iter().chain(of_tables)
+    }
+
     /// The lowest version that can express this marker.
     fn lowest_version(&self) -> u32 {
         // The pattern has no `..`, so a new field does not compile until it is given a version here.
@@ -325,7 +351,7 @@ impl Marker {
             truncated_to: _,
             left_out: _,
             budget_used: _,
-            dlq_epoch: _,
+            dlq_epoch,
             replays: _,
             move_to: _,
             extent: _,
@@ -335,7 +361,13 @@ impl Marker {
             has_rows,
             tables,
         } = self;
-        if stale_skips_below.is_some() || halt_id.is_some() || *has_rows || tables.is_some() {
+        let is_replayed = dlq_epoch.iter().any(|epoch| !epoch.replayed.is_empty());
+        if stale_skips_below.is_some()
+            || halt_id.is_some()
+            || *has_rows
+            || tables.is_some()
+            || is_replayed
+        {
             2
         } else {
             1

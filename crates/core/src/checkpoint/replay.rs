@@ -11,7 +11,7 @@ use super::{
     table_offsets::listed_bytes,
 };
 use crate::{
-    Fault, Offset, Partition, Reason, Watermarks,
+    Fault, Offset, Partition, Reason, TableKey, Watermarks,
     config::plan::{Replay, StartFrom},
     topic::CommittedOffset,
 };
@@ -99,8 +99,9 @@ impl Replay {
                 (None, None) => continue,
             };
             marker.replays.clone_from(&tokens);
-            if target.is_some() {
-                marker.move_to = target;
+            if let Some(target) = target {
+                note_replay(&mut marker, offset, target, None);
+                marker.move_to = Some(target);
                 marker.truncated_to = None;
                 marker.halt_id = None;
                 // All that Kafka holds is loaded again, so the table may be created again for it.
@@ -140,7 +141,7 @@ impl Replay {
         let mut offsets =
             self.offsets(blank, &positions, if moves_all { targets } else { &none })?;
         for (&partition, at) in &mut offsets {
-            let Some(marker) = Marker::read(partition, at)? else {
+            let Some(mut marker) = Marker::read(partition, at)? else {
                 continue;
             };
             let tables = of_tables.remove(&partition);
@@ -156,6 +157,8 @@ impl Replay {
                 }
                 Some(&target) => {
                     for key in &self.tables {
+                        // A message that had no table may have one under edited routes.
+                        note_replay(&mut marker, at.offset, target, Some(key));
                         tables.move_table(key, target, routes);
                     }
                 }
@@ -163,6 +166,15 @@ impl Replay {
             *at = tables.store(marker);
         }
         Ok(offsets)
+    }
+}
+
+/// Notes a move from `offset` to `target` in the DLQ epoch, if the partition has dead letters.
+fn note_replay(marker: &mut Marker, offset: Offset, target: Offset, table: Option<&TableKey>) {
+    let pending = marker.pending.as_ref();
+    let letters = marker.left_out.dead_lettered + pending.map_or(0, |p| p.left_out.dead_lettered);
+    if let Some(epoch) = marker.dlq_epoch.as_mut().filter(|_| letters > 0) {
+        epoch.note_replay(target, offset..pending.map_or(offset, |p| p.end), table);
     }
 }
 

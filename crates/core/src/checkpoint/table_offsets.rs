@@ -8,7 +8,7 @@
 //! see the table that is furthest behind.
 
 use super::marker::{
-    BudgetUsed, Marker, StoredRoutes, TableCheckpoint, TableOffsets, TableProgress, digest,
+    BudgetUsed, Marker, StoredRoutes, TableCheckpoint, TableOffsets, TableProgress,
 };
 use crate::{Fault, Offset, Partition, Reason, TableKey, topic::CommittedOffset};
 
@@ -211,6 +211,7 @@ impl TableOffsets {
 
     /// Moves every table for a replay.
     pub fn move_all(&mut self, target: Offset, current: &StoredRoutes) {
+        self.note_replay(target, None);
         let progress = &mut self.progress;
         progress.through.clear();
         progress.position = target;
@@ -224,14 +225,30 @@ impl TableOffsets {
 
     /// Moves one table for a replay. The offsets must be those of the routes `current`.
     pub fn move_table(&mut self, key: &TableKey, target: Offset, current: &StoredRoutes) {
+        self.note_replay(target, Some(key));
         let listed = self.progress.listed.entry(key.clone());
         listed.or_default().move_to(target);
         self.progress.routes = Some(current.clone());
-        self.budgets.remove(&budget_key(key));
+        self.budgets.remove(&key.digest());
+    }
+
+    fn note_replay(&mut self, target: Offset, table: Option<&TableKey>) {
+        let progress = &self.progress;
+        let pending = progress.listed.values().flat_map(|listed| &listed.pending);
+        let has_letters = (pending.clone().map(|pending| &pending.left_out))
+            .chain([&self.left_out])
+            .any(|counts| counts.dead_lettered > 0);
+        let lowest = table.map_or(progress.lowest(), |key| progress.offset_of(key));
+        let highest = (self.earlier.iter().map(TableProgress::highest))
+            .chain(pending.map(|pending| pending.end))
+            .fold(progress.highest(), Offset::max);
+        if let Some(epoch) = self.dlq_epoch.as_mut().filter(|_| has_letters) {
+            epoch.note_replay(target, lowest..highest, table);
+        }
     }
 
     pub fn budget_used(&self, key: &TableKey) -> BudgetUsed {
-        let used = self.budgets.get(&budget_key(key));
+        let used = self.budgets.get(&key.digest());
         used.copied().unwrap_or_default()
     }
 
@@ -240,17 +257,13 @@ impl TableOffsets {
         if used.is_zero() {
             return;
         }
-        self.budgets.insert(budget_key(key), used);
+        self.budgets.insert(key.digest(), used);
         while self.budgets.len() > most
             && let Some((least, _)) = self.budgets.iter().min_by_key(|(_, u)| (u.level, u.at))
         {
             self.budgets.remove(&least.clone());
         }
     }
-}
-
-fn budget_key(key: &TableKey) -> String {
-    digest(&key.table)[..8].to_owned()
 }
 
 #[cfg(test)]

@@ -31,6 +31,7 @@ impl TxnCoordinator {
                 ),
                 topic: topic.to_owned(),
                 term: 0,
+                replayed: Vec::new(),
             });
             dlq_epoch.term += 1;
         }

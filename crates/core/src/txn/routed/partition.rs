@@ -82,6 +82,11 @@ impl MarkerSizes {
         without_growth.open.clear();
         without_growth.dlq_epoch = None;
         let routes = serde_json::json!([offsets.progress.routes, offsets.earlier]);
-        without_growth.at(0).metadata.len() + routes.to_string().len() + self.growth
+        let epochs = marker.dlq_epoch.iter().chain(&offsets.dlq_epoch);
+        let replays = epochs.flat_map(|epoch| &epoch.replayed);
+        let replays: usize = replays
+            .map(|replay| serde_json::json!({"replayed": [replay]}).to_string().len())
+            .sum();
+        without_growth.at(0).metadata.len() + routes.to_string().len() + replays + self.growth
     }
 }

@@ -1,23 +1,23 @@
 //! Reads a job's dead letters, and works out from the job's markers which of them count.
 
-use std::{collections::BTreeMap, panic::resume_unwind, thread, time::Duration};
+use std::collections::BTreeMap;
 
 use routineload_core::{
-    Fault, OffsetRange, Partition, Reason, TopicInfo, Watermarks,
+    Fault, JobPlan, OffsetRange, Partition, Reason, TopicInfo, Watermarks,
     bad_rows::{
         dlq_index::{DlqIndex, DlqOffset, DlqRecordState},
         dlq_record::{DlqRecord, redrive_group},
+        replayed::ReplayFilter,
     },
     checkpoint::marker::Marker,
     config::plan::Source,
     topic::{CommittedOffset, Record},
 };
 
-use super::{AdminClient, Flow, Polled, Reader};
-
-const POLL_WAIT: Duration = Duration::from_millis(100);
-/// How long a read may go without progress before it fails.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+use crate::{
+    kafka::{AdminClient, Flow, Reader},
+    message_router::MessageRouter,
+};
 
 /// A view of a job's dead-letter topic at the time when it was opened.
 pub struct DlqTopic {
@@ -29,6 +29,8 @@ pub struct DlqTopic {
     pub redriven: BTreeMap<Partition, CommittedOffset>,
     owner: Owner,
     index: DlqIndex,
+    replays: ReplayFilter,
+    job: JobPlan,
 }
 
 /// What identifies a job's dead letters among those in the topic.
@@ -49,9 +51,9 @@ pub struct DlqEntry {
 }
 
 impl DlqTopic {
-    /// Reads all of `topic` once, to index it. `job` is the source of the job's plan for one topic. This blocks the thread while it
-    /// reads, so only commands may use it.
-    pub async fn open(job: &Source, is_one_of_several: bool, topic: &str) -> Result<Self, Fault> {
+    /// Reads all of `topic` once, to index it. `plan` is the job's plan for one topic.
+    pub async fn open(plan: &JobPlan, is_one_of_several: bool, topic: &str) -> Result<Self, Fault> {
+        let job = &plan.source;
         let owner = Owner {
             group: job.group_id.clone(),
             topic: is_one_of_several.then(|| job.topic.clone()),
@@ -77,42 +79,78 @@ impl DlqTopic {
         let redriven = dlq_admin.committed_offsets(topic.partitions).await?;
         let later_watermarks = all_watermarks(&dlq_admin, &topic).await?;
 
-        let mut markers = Vec::new();
-        for (&partition, committed) in loaded.iter().chain(&redriven) {
-            markers.extend(Marker::read(partition, committed)?);
-        }
-        let mut index = DlqIndex::new(markers);
-        read(&source, &owner, &later_watermarks, |dead_letter, record| {
-            index.add(&dead_letter.sequence, (record.partition, record.offset));
-        })?;
-        Ok(Self {
+        let (of_job, of_redrive) = (markers(&loaded)?, markers(&redriven)?);
+        let replays = ReplayFilter::new(of_job.iter().map(|(&p, marker)| (p, marker)));
+        let mut dlq = Self {
             source,
             topic,
             watermarks,
             redriven,
             owner,
-            index,
-        })
+            index: DlqIndex::new(of_job.into_values().chain(of_redrive.into_values())),
+            replays,
+            job: plan.clone(),
+        };
+        let indexing = tokio::task::spawn_blocking(move || {
+            read(
+                &dlq.source,
+                &dlq.owner,
+                &later_watermarks,
+                |dead_letter, record| {
+                    dlq.index
+                        .add(&dead_letter.sequence, (record.partition, record.offset));
+                    Ok(())
+                },
+            )?;
+            Ok(dlq)
+        });
+        indexing
+            .await
+            .map_err(|panic| Fault::new(Reason::Unknown, panic))?
     }
 
     /// Calls `visit` with each of the job's dead letters within [`Self::watermarks`], in order within each
-    /// partition. This blocks the thread.
-    pub fn for_each(&self, mut visit: impl FnMut(DlqEntry) + Send) -> Result<(), Fault> {
+    /// partition. Call it on a blocking thread.
+    pub fn for_each(&self, mut visit: impl FnMut(DlqEntry)) -> Result<(), Fault> {
+        let mut replays = self.replays.clone();
+        let router = replays
+            .needs_tables()
+            .then(|| MessageRouter::connect(&self.job));
+        let mut router = router.transpose()?;
         read(
             &self.source,
             &self.owner,
             &self.watermarks,
             |dead_letter, record| {
                 let position = (record.partition, record.offset);
+                let message = dead_letter.message.as_record();
+                let table = router
+                    .as_mut()
+                    .map(|router| router.table_of(&dead_letter.topic, &message));
+                let state = self.index.state(&dead_letter.sequence, position);
                 visit(DlqEntry {
-                    state: self.index.state(&dead_letter.sequence, position),
+                    state: replays.apply(&dead_letter, table.transpose()?.flatten(), state),
                     written_at: record.extras.timestamp(),
                     record: dead_letter,
                     position,
                 });
+                Ok(())
             },
         )
     }
+}
+
+fn markers(
+    committed: &BTreeMap<Partition, CommittedOffset>,
+) -> Result<BTreeMap<Partition, Marker>, Fault> {
+    let read = |(&partition, at)| {
+        Some(
+            Marker::read(partition, at)
+                .transpose()?
+                .map(|marker| (partition, marker)),
+        )
+    };
+    committed.iter().filter_map(read).collect()
 }
 
 /// Returns the watermarks of every partition. Fails if one has no leader.
@@ -129,64 +167,27 @@ async fn all_watermarks(
     }
 }
 
-/// Runs [`scan`] on another thread and waits for it, because a reader cannot be polled from asynchronous code.
+/// Calls `visit` with each of the owner's dead letters within `watermarks`. Fails if any cannot be read,
+/// because missing one could make an earlier copy count instead.
 fn read(
     source: &Source,
     owner: &Owner,
     watermarks: &BTreeMap<Partition, Watermarks>,
-    visit: impl FnMut(DlqRecord, &Record<'_>) + Send,
-) -> Result<(), Fault> {
-    let ended = thread::scope(|scope| {
-        scope
-            .spawn(|| scan(source, owner, watermarks, visit))
-            .join()
-    });
-    ended.unwrap_or_else(|panic| resume_unwind(panic))
-}
-
-/// Calls `visit` with each of the owner's dead letters within `watermarks`. Fails if any cannot be read,
-/// because missing one could make an earlier copy count instead.
-fn scan(
-    source: &Source,
-    owner: &Owner,
-    watermarks: &BTreeMap<Partition, Watermarks>,
-    mut visit: impl FnMut(DlqRecord, &Record<'_>),
+    mut visit: impl FnMut(DlqRecord, &Record<'_>) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let range = |(&partition, &Watermarks { start, end })| OffsetRange {
         partition,
         start,
         end,
     };
-    let mut reader = Reader::connect(source)?;
-    let mut scan = reader.scan(&watermarks.iter().map(range).collect::<Vec<_>>());
-    let mut idle = Duration::ZERO;
-    let mut unreadable = None;
-    loop {
-        let polled = scan.poll(POLL_WAIT, |record| match DlqRecord::read(record) {
-            Ok(dead_letter) => {
-                if let Some(dead_letter) = dead_letter
-                    && dead_letter.group == owner.group
-                    && owner
-                        .topic
-                        .as_ref()
-                        .is_none_or(|topic| *topic == dead_letter.topic)
-                {
-                    visit(dead_letter, record);
-                }
-                Flow::Take
-            }
-            Err(fault) => {
-                unreadable = Some(fault);
-                Flow::StopAll
-            }
-        });
-        match polled {
-            Polled::Done => break,
-            Polled::More => idle = Duration::ZERO,
-            Polled::Idle if idle > IDLE_TIMEOUT => scan.time_out(),
-            Polled::Idle => idle += POLL_WAIT,
+    let ranges: Vec<_> = watermarks.iter().map(range).collect();
+    Reader::connect(source)?.read_all(&ranges, |record| {
+        if let Some(dead_letter) = DlqRecord::read(record)?
+            && dead_letter.group == owner.group
+            && (owner.topic.as_ref()).is_none_or(|topic| *topic == dead_letter.topic)
+        {
+            visit(dead_letter, record)?;
         }
-    }
-    let scan_fault = scan.faults().next().map(|(_, fault)| fault);
-    unreadable.or(scan_fault).map_or(Ok(()), Err)
+        Ok(Flow::Take)
+    })
 }
