@@ -224,9 +224,9 @@ spec:
               queryPort:
                 default: 9030
                 description: The frontends' MySQL-protocol port. Loading works without
-                  it; it is used to look in a table for a batch whose outcome the
-                  warehouse has forgotten, and for SHOW statements and DDL where a
-                  frontend does not take them over HTTP. StarRocks takes no DDL there.
+                  it. It is used by audit, to look in a table for a batch whose outcome
+                  the warehouse has forgotten, and for the statements that a frontend
+                  does not take over HTTP, which on StarRocks include all DDL.
                 format: int32
                 maximum: 65535
                 minimum: 1
@@ -4853,8 +4853,8 @@ spec:
                       type: string
                     reason:
                       description: TableRecreated, DeletesAtRisk, DeletesMayBeLost,
-                        OverlappingJob, RowsMayBeDoubled or SeveralSourceTables. More
-                        may come.
+                        OverlappingJob, RowsMayBeDoubled, OlderRowsLackValues, SchemaUnknown
+                        or SeveralSourceTables. More may come.
                       type: string
                     since:
                       description: When it was first seen.

@@ -203,10 +203,10 @@ spec:
               queryPort:
                 default: 9030
                 description: >-
-                  The frontends' MySQL-protocol port. Loading works without it; it is used to
-                  look in a table for a batch whose outcome the warehouse has forgotten, and for SHOW
-                  statements and DDL where a frontend does not take them over HTTP. StarRocks takes
-                  no DDL there.
+                  The frontends' MySQL-protocol port. Loading works without it. It is used by
+                  audit, to look in a table for a batch whose outcome the warehouse has forgotten, and
+                  for the statements that a frontend does not take over HTTP, which on StarRocks
+                  include all DDL.
                 format: int32
                 maximum: 65535
                 minimum: 1

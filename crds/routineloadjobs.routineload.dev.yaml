@@ -3820,7 +3820,7 @@ spec:
                     reason:
                       description: >-
                         TableRecreated, DeletesAtRisk, DeletesMayBeLost, OverlappingJob,
-                        RowsMayBeDoubled or SeveralSourceTables. More may come.
+                        RowsMayBeDoubled, OlderRowsLackValues, SchemaUnknown or SeveralSourceTables. More may come.
                       type: string
                     since:
                       description: When it was first seen.

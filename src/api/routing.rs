@@ -157,7 +157,12 @@ impl Routing {
                     .map_err(|why| invalid(field(".table"), why))?;
             }
             let rows = route.rows(job);
-            let own_plan = (rows != *job).then(|| own_plan(&rows));
+            let mut own_plan = (rows != *job).then(|| own_plan(&rows));
+            if let Some(Ok(plan)) = &mut own_plan
+                && route.schema.as_ref().is_none_or(|own| own.key.is_empty())
+            {
+                plan.share_key();
+            }
             let in_route =
                 |fault: Fault| invalid(field(""), fault.message.trim_start_matches("spec."));
             Ok(config::routing::Route {

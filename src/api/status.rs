@@ -369,8 +369,8 @@ pub struct Warning {
     /// Names this occurrence, for spec.acceptWarnings.
     pub id: String,
 
-    /// TableRecreated, DeletesAtRisk, DeletesMayBeLost, OverlappingJob, RowsMayBeDoubled or
-    /// SeveralSourceTables. More may come.
+    /// TableRecreated, DeletesAtRisk, DeletesMayBeLost, OverlappingJob, RowsMayBeDoubled,
+    /// OlderRowsLackValues, SchemaUnknown or SeveralSourceTables. More may come.
     pub reason: String,
 
     /// The cause, and what to do.

@@ -71,9 +71,9 @@ pub struct LoadTargetSpec {
     #[schemars(length(min = 1, max = 16))]
     pub frontends: Vec<Server>,
 
-    /// The frontends' MySQL-protocol port. Loading works without it; it is used to look in a table
-    /// for a batch whose outcome the warehouse has forgotten, and for SHOW statements and DDL
-    /// where a frontend does not take them over HTTP. StarRocks takes no DDL there.
+    /// The frontends' MySQL-protocol port. Loading works without it. It is used by audit, to look in
+    /// a table for a batch whose outcome the warehouse has forgotten, and for the statements that a
+    /// frontend does not take over HTTP, which on StarRocks include all DDL.
     #[serde(default = "default_query_port")]
     #[schemars(range(min = 1, max = 65535))]
     pub query_port: i32,

@@ -28,6 +28,9 @@ pub(super) fn add_to(plan: &mut JobPlan, spec: &RoutineLoadJobSpec) -> Result<()
     let plan_routes =
         |routing: &super::routing::Routing| routing.plan(&spec.rows, &plan.rows, check_rows);
     let routing = spec.routing.as_ref().map(plan_routes).transpose()?;
+    if routing.is_some() {
+        plan.rows.share_key();
+    }
     if let Some(routing) = routing.as_ref().filter(|routing| routing.by.is_some()) {
         plan.rows.routed_by.clone_from(&routing.by);
         if let Some(table) = replayed_tables

@@ -31,6 +31,7 @@ enum Values {
     Number(Digits),
     Date,
     DateTime,
+    ZonedTime,
     Nested,
     Text,
 }
@@ -93,6 +94,7 @@ impl Values {
                 {
                     Some(parts) => parts.get(1).map_or(Self::Date, |_| Self::DateTime),
                     None if is_csv && is_number => Self::Number(Digits::of(text)),
+                    None if text.parse::<jiff::Timestamp>().is_ok() => Self::ZonedTime,
                     None => Self::Text,
                 }
             }
@@ -123,7 +125,7 @@ impl Values {
             Self::Date => SqlType::Date,
             Self::DateTime => SqlType::DateTime(6),
             Self::Nested => SqlType::Json,
-            Self::Null | Self::Text => SqlType::UnsizedText,
+            Self::Null | Self::ZonedTime | Self::Text => SqlType::UnsizedText,
         }
     }
 }
@@ -143,7 +145,9 @@ pub fn infer(rows: &[String], is_csv: bool) -> Vec<SourceColumn> {
     let column = |(name, values): (String, Values)| SourceColumn {
         name,
         kind: values.column_type(),
-        comment: None,
+        comment: (values == Values::ZonedTime)
+            .then(|| "Times with a zone, which DATETIME would not keep".into()),
+        has_default: false,
     };
     fields.into_iter().map(column).collect()
 }

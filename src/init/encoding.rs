@@ -113,6 +113,16 @@ pub fn find_json(bytes: &[u8]) -> Option<Json<'_>> {
     })
 }
 
+/// The first record whose value starts with a bracket and is not valid JSON, with its error.
+pub fn first_syntax_error(records: &[OwnedRecord]) -> Option<(&OwnedRecord, serde_json::Error)> {
+    records.iter().find_map(|record| {
+        let value = record.value.as_deref()?;
+        let value = Some(value).filter(|value| matches!(value, [b'{' | b'[', ..]))?;
+        let mut documents = serde_json::Deserializer::from_slice(value).into_iter::<IgnoredAny>();
+        Some((record, documents.find_map(Result::err)?))
+    })
+}
+
 /// The first separator that gives nine in ten rows the same number of fields.
 fn csv(values: &[&str]) -> Encoding {
     // The job would take lines that end in CR alone for one row.

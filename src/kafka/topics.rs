@@ -219,7 +219,9 @@ impl JobTopics {
             return Err(faults()
                 .next()
                 .cloned()
-                .unwrap_or_else(|| Fault::new(Reason::TopicNotFound, none)));
+                .unwrap_or_else(|| Fault::new(Reason::TopicNotFound, none).with_advice(
+                    "Create one, or correct source.topics, source.topicPattern or the routes. A pattern must match a topic's whole name.",
+                )));
         }
         let new = self
             .loadable()

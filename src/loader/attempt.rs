@@ -116,6 +116,11 @@ impl Load {
                 stats.failure = self.check_topic().await.err();
                 stats.time.kafka += written_at.elapsed();
             }
+            if stats.failure.is_none() && stats.rows > 0 {
+                let began = Instant::now();
+                stats.failure = self.table.check_columns(&lane.encoder.schema).await.err();
+                stats.time.warehouse += began.elapsed();
+            }
             if stats.failure.is_none() && dead_letters_first {
                 stats.failure = self.write_dead_letters(&mut stats).await.err();
             }

@@ -168,16 +168,15 @@ impl Table {
 
 #[cold]
 fn halt(record: &Record<'_>, fault: &Fault, destination: &Destination) -> MessageError {
-    let statement = match &fault.detail {
-        Detail::AlterClause(clause) => format!(
-            ". The table would take it after: ALTER TABLE {} {clause}",
-            destination.sql_name()
-        ),
-        _ => String::new(),
-    };
-    let message = format_args!(
-        "partition {} offset {} cannot be loaded: {}{statement}",
+    let halt = fault.reworded(format_args!(
+        "partition {} offset {} cannot be loaded: {}",
         record.partition, record.offset, fault.message
-    );
-    MessageError::Halt(Fault::new(fault.reason, message))
+    ));
+    MessageError::Halt(match (&fault.detail, fault.advice()) {
+        (Detail::AlterClause(clause), Some(advice)) => halt.with_advice(format_args!(
+            "{advice} The statement: ALTER TABLE {} {clause}",
+            destination.sql_name()
+        )),
+        _ => halt,
+    })
 }

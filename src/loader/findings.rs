@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use routineload_core::{
-    Fault, Offset, Partition, Reason, TopicKey,
+    Fault, Offset, Partition, TopicKey,
     config::plan::JobId,
     fault::one_line,
     warehouse::TableSchema,
@@ -36,7 +36,7 @@ pub struct Findings {
 #[derive(Default)]
 struct Entries {
     unknown_fields: Vec<UnknownField>,
-    /// For each topic and table, the first of each reason, and each that is about one batch.
+    /// For each topic and table, the first of each reason, and each that is about one event.
     warnings: Vec<((TopicKey, Option<String>), Fault)>,
     statements: Vec<Statement>,
 }
@@ -145,17 +145,14 @@ impl Findings {
 
     pub fn warn(&self, warning: &Fault) {
         let warning = &match &self.table {
-            Some(table) => Fault::new(
-                warning.reason,
-                format_args!("table {table}: {}", warning.message),
-            ),
+            Some(table) => warning.reworded(format_args!("table {table}: {}", warning.message)),
             None => warning.clone(),
         };
         let warnings = &mut self.entries().warnings;
-        let is_of_batch = warning.reason == Reason::RowsMayBeDoubled;
+        let is_of_event = warning.reason.is_of_one_event();
         let own = (self.topic, self.table.clone());
         let is_same = |(about, old): &(_, Fault)| {
-            *about == own && (old == warning || (old.reason == warning.reason && !is_of_batch))
+            *about == own && (old == warning || (old.reason == warning.reason && !is_of_event))
         };
         if !warnings.iter().any(is_same) {
             warn!(job = %self.job, reason = warning.reason.name(), "warning: {warning}");

@@ -53,6 +53,7 @@ use routineload_core::{
     ByTopic, Fault, Handling, JobPlan,
     bad_rows::redrive::Selection,
     checkpoint::start::Started,
+    ddl::advise_grants,
     schedule::{Dispatcher, SlotSource, memory},
     txn::Backoff,
     wire::{
@@ -454,7 +455,7 @@ impl Loader {
             .map(Session::report)
             .unwrap_or_default();
         let revision = self.operator.as_ref().map(|operator| &operator.revision);
-        LoaderReport {
+        let mut report = LoaderReport {
             revision: revision.cloned().unwrap_or_default(),
             fault: fault.or_else(|| self.last_error.clone()),
             partitions,
@@ -474,7 +475,13 @@ impl Loader {
                 .map(|_| self.job.tables.to_report())
                 .unwrap_or_default(),
             ..LoaderReport::default()
+        };
+        for fault in report.faults_mut() {
+            if let Some(user) = self.job.warehouse.user() {
+                advise_grants(fault, &self.job.plan, &user);
+            }
         }
+        report
     }
 
     /// Sends the last heartbeat, so that the operator frees this pod's slots at once.

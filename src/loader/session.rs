@@ -171,10 +171,7 @@ impl Session {
             partition: report.partition,
             loaded_to: Some(report.loaded_to),
             halt: report.halt.map(|halt| {
-                Fault::new(
-                    halt.reason,
-                    format_args!("table {}: {}", report.table, halt.message),
-                )
+                halt.reworded(format_args!("table {}: {}", report.table, halt.message))
             }),
         }));
         match fault {

@@ -15,7 +15,7 @@ use routineload_format::{Encoder, Purpose, StreamHistory};
 use super::{job::Job, table_filter::TableFilter};
 use crate::{kafka::JobTopics, warehouse::schema_warning};
 
-/// How soon a change to the table is noticed while loads succeed.
+/// How soon a change to the table is noticed while loads succeed. A lost column is noticed at once.
 const SCHEMA_TTL: Duration = Duration::from_secs(30);
 
 /// What is known of a table's schema.
@@ -162,6 +162,29 @@ impl Table {
         tokio::time::sleep(SCHEMA_TTL / 3).await;
         if let Err(fault) = self.schema().await {
             tracing::debug!(job = %self.job.plan.id, %fault, "the table's schema could not be read again");
+        }
+    }
+
+    /// Fails if the table has lost a column of `schema`, as by a rename. The warehouse would take the rows that
+    /// were encoded for it, and silently drop that column's values.
+    pub async fn check_columns(&self, schema: &Schema) -> Result<(), Fault> {
+        let Some(before) = schema.known() else {
+            return Ok(());
+        };
+        let Ok(Some(now)) = self.job.warehouse.columns(&self.job.plan.destination).await else {
+            // The next batch then reads the schema, and reports why it cannot.
+            self.forget_schema();
+            return Ok(());
+        };
+        let mut names = before.columns.iter().map(|column| &column.name);
+        match names.find(|name| now.column(name).is_none()) {
+            Some(name) => Err(Fault::new(
+                Reason::TransactionAborted,
+                format_args!(
+                    "the table has lost its column {name} since the batch's rows were encoded"
+                ),
+            )),
+            None => Ok(()),
         }
     }
 

@@ -90,6 +90,12 @@ impl Change<'_> {
                 return Err(Fault::new(Reason::SchemaChangeRunning, message));
             }
         }
+        // Before the statement, since an error does not prove that it had no effect.
+        if let TableChange::AddColumns(columns) = &change {
+            for warning in ddl::unfilled_columns(&plan.rows, columns) {
+                job.findings.warn(&warning);
+            }
+        }
         let Some(statement) = self.statement(&change).await? else {
             return Err(not_shown(&name));
         };

@@ -107,10 +107,7 @@ impl Telemetry {
     /// Adds the topic's name to a fault, if the job has several.
     pub fn with_topic(&self, key: TopicKey, fault: &Fault) -> Fault {
         match self.names(key) {
-            (Some(topic), _) => Fault::new(
-                fault.reason,
-                format_args!("topic {topic}: {}", fault.message),
-            ),
+            (Some(topic), _) => fault.reworded(format_args!("topic {topic}: {}", fault.message)),
             (None, _) => fault.clone(),
         }
     }

@@ -87,6 +87,10 @@ impl Client {
         )]))
     }
 
+    pub fn user(&self) -> Option<String> {
+        Some(self.credentials.credentials().ok()?.username.clone())
+    }
+
     /// Opens a connection to the query port.
     pub async fn connect_sql(&self) -> Result<SqlConnection, Fault> {
         SqlConnection::open(

@@ -1,14 +1,12 @@
 //! Runs DDL, and reads what a statement depends on: the cluster's size, a column's attributes, and the state
 //! of a table's last `ALTER`.
 
-use http::Method;
 use routineload_core::{
     Fault, Reason,
     config::{plan::Destination, rows::Dialect},
     ddl::{ColumnAttributes, SqlType},
     sql::{ddl_literal, identifier},
 };
-use serde_json::Value;
 
 use super::{Warehouse, http_sql::Row, show::ShowResult};
 
@@ -52,10 +50,7 @@ impl Warehouse {
 
     /// Returns the number of backends, alive or not, or `None` if the frontend does not say.
     pub async fn backend_count(&self) -> Result<Option<u32>, Fault> {
-        let client = self.client();
-        let sending =
-            client.request_frontend(Method::GET, &["api", "health"], &[], client.auth_headers()?);
-        let reply: Value = serde_json::from_slice(&sending.await?.0.body).unwrap_or_default();
+        let reply = self.client().health_of_frontend().await?;
         let counts = reply.get("data").unwrap_or(&reply);
         Ok(counts["total_backend_num"]
             .as_u64()

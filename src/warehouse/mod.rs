@@ -196,6 +196,11 @@ impl Warehouse {
         on_engine!(self, engine => engine.dry_run(request, body, rows).await)
     }
 
+    /// The user that logs in, unless the credentials cannot be read.
+    pub fn user(&self) -> Option<String> {
+        self.client().user()
+    }
+
     /// Checks the password, and that the user may load into the table.
     pub async fn check_credentials(&self, destination: &Destination) -> Result<(), Fault> {
         on_engine!(self, engine => engine.check_credentials(destination).await)
@@ -216,10 +221,14 @@ impl Warehouse {
         })
     }
 
+    /// A cheaper [`Self::schema`], without what only the table's definition shows.
+    pub async fn columns(&self, destination: &Destination) -> Result<Option<TableSchema>, Fault> {
+        on_engine!(self, engine => engine.columns(destination).await)
+    }
+
     /// Reads the table's schema. Returns `None` only if this user is denied every way of reading it.
     pub async fn schema(&self, destination: &Destination) -> Result<Option<TableSchema>, Fault> {
-        let Some(mut schema) = on_engine!(self, engine => engine.columns(destination).await)?
-        else {
+        let Some(mut schema) = self.columns(destination).await? else {
             return Ok(None);
         };
         let definition = self.client().definition(destination).await?;

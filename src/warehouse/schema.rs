@@ -144,11 +144,12 @@ pub(super) fn complete(schema: &mut TableSchema, definition: Option<&Definition>
 /// wrong data unnoticed.
 pub fn schema_warning(rows: &RowPlan, table: Option<&TableSchema>) -> Option<Fault> {
     let Some(table) = table else {
-        return Some(Fault::new(
-            Reason::SchemaUnknown,
-            "the login cannot read the table's columns, so a misspelt column or a key in another letter case \
-             goes unseen. SELECT on the table would show them",
-        ));
+        let message = "the login cannot read the table's columns, so a misspelt column or a key in another letter case goes unseen";
+        let advice =
+            "Grant it SELECT on the table, or let loaders reach the LoadTarget's queryPort.";
+        // A job that stalls without them loads nothing, and a warning would outlast the stall.
+        return (!rows.needs_table_columns())
+            .then(|| Fault::new(Reason::SchemaUnknown, message).with_advice(advice));
     };
     // Only the definition says whether a column is AUTO_INCREMENT, so a known value means that it was read.
     let columns = || table.columns.iter();

@@ -1,8 +1,10 @@
-//! Reads and caches the server's version and time zone.
+//! Reads the server's health, and its version and time zone, which are cached.
 
 use std::time::Duration;
 
+use http::Method;
 use routineload_core::{Fault, Reason, fault::one_line};
+use serde_json::Value;
 
 use super::{
     capabilities::RECHECK_INTERVAL,
@@ -28,6 +30,14 @@ impl Client {
             })
         };
         self.server_info.version.get(|_| VERSION_TTL, fetch).await
+    }
+
+    /// Returns a frontend's reply to `/api/health`, which is null if it is not JSON.
+    pub async fn health_of_frontend(&self) -> Result<Value, Fault> {
+        let (reply, _) = self
+            .request_frontend(Method::GET, &["api", "health"], &[], self.auth_headers()?)
+            .await?;
+        Ok(serde_json::from_slice(&reply.body).unwrap_or_default())
     }
 
     /// Reads the cluster's time zone, bypassing the cache.

@@ -64,11 +64,14 @@ impl Client {
         if !port_is_closed {
             return Err(port_fault);
         }
-        let message = format!(
-            "{}; and by the query port: {}",
-            http_fault.message.trim_end_matches('.'),
-            port_fault.message
-        );
+        let by_http = http_fault.message.trim_end_matches('.');
+        // Both routes name the same missing privilege.
+        let message =
+            if [&http_fault, &port_fault].map(|f| f.reason) == [Reason::WarehouseAccessDenied; 2] {
+                port_fault.message
+            } else {
+                format!("{by_http}; and by the query port: {}", port_fault.message)
+            };
         if has_no_endpoint || is_denial(&http_fault) {
             Ok(ShowResult::Unavailable(message))
         } else {

@@ -77,7 +77,15 @@ impl SqlConnection {
                     });
                 }
                 Ok(Err(error @ mysql_async::Error::Server(_))) => {
-                    return Err(fault(&error, classify));
+                    let fault = fault(&error, classify);
+                    if fault.reason != Reason::LoginRefused {
+                        return Err(fault);
+                    }
+                    let message = format_args!("the query port {host}:{port}: {}", fault.message);
+                    return Err(fault.reworded(message).with_advice(
+                        "If the job loads with this login, check the LoadTarget's queryPort, and the hosts that the user may connect from. \
+                         Otherwise put the right username and password in the Secret that target.secretRef names.",
+                    ));
                 }
                 Ok(Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))) => {
                     let message = format_args!(

@@ -47,6 +47,32 @@ fn a_copy_and_a_rename_wait_until_they_start_where_the_old_job_stopped() {
 }
 
 #[test]
+fn a_rename_that_keeps_the_group_keeps_the_position_and_the_dead_letters() {
+    let fixture = Fixture::new("same-group");
+    let dead = crate::harness::kafka().topic("dead", 1);
+    let errors = json!({"errors": {"onBadRow": "DeadLetter", "deadLetterTopic": dead.name()}});
+    let old = fixture.job("orders", 1, errors.clone());
+    old.topic().produce([kit::Message::new("{")]);
+    old.produce(0..10);
+    old.wait_rows(0..10);
+
+    let new = fixture.draft("renamed");
+    let same = json!({"source": {"topic": old.topic_name()}, "target": {"table": "orders"}});
+    new.apply(merged(same, errors));
+    let message = new.wait_stalled("DuplicateJob");
+    let (_, advice) = message.split_once("source.groupId: ").expect(&message);
+    new.edit(json!({"source": {"groupId": advice.split(' ').next()}}));
+    old.produce(10..20);
+    old.delete();
+    old.produce(20..30);
+    new.wait_ready();
+    new.wait_status(
+        json!({"lag": {"messages": 0}, "leftOut": {"deadLettered": 1}, "warnings": null}),
+    );
+    old.wait_rows_so_far(0..30);
+}
+
+#[test]
 fn a_job_that_is_resumed_beside_its_replacement_warns_on_both() {
     let fixture = Fixture::new("resumed");
     let old = fixture.job("orders", 1, json!({}));

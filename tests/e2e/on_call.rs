@@ -91,8 +91,8 @@ fn a_poison_message_is_found_shown_and_skipped() {
         ],
     );
 
-    let skip: Value = serde_saphyr::from_str(between(&explained, "errors.skip: ", '\n')).unwrap();
-    job.edit(json!({"errors": {"skip": skip}}));
+    let skip: Value = serde_saphyr::from_str(between(&explained, "spec: ", '\n')).unwrap();
+    job.edit(skip);
     job.wait_rows(0..7);
     job.wait_status(json!({"summary": "Running", "leftOut": {"skipped": 1}, "diagnosis": {"verdict": "Healthy"}}));
     let listed = enter(&format!("routineload explain -n {}", fixture.namespace));
@@ -123,7 +123,7 @@ fn a_wrong_engine_a_wrong_password_and_each_typo_are_corrected_before_the_start(
             .contains("the LoadTarget's engine")
             .then(|| status.clone())
     });
-    assert_ne!(status["diagnosis"]["verdict"], "LoadersMissing");
+    assert_eq!(status["summary"], "Stalled:WrongEngine");
 
     job.edit(
         json!({"source": {"topic": "ordrs"}, "target": {"database": "shp", "table": "ordrs"}}),
@@ -211,6 +211,24 @@ fn a_job_is_not_healthy_while_it_leaves_rows_out_or_a_transaction_holds_messages
         &enter(between(&explained, "See it: ", '\n')),
         &["Value x", "is a bad row"],
     );
+}
+
+#[test]
+fn one_denial_gives_all_the_grants_that_a_job_needs() {
+    let fixture = Fixture::new("grants");
+    let user = Manifest::USER;
+    fixture.warehouse.execute(&format!(
+        "DROP USER {user}; CREATE USER {user} IDENTIFIED BY '{}'",
+        Manifest::PASSWORD
+    ));
+    let job = fixture.job("orders", 1, json!({"schema": {"onNewField": "AddColumn"}}));
+    job.topic().produce([Message::new(r#"{"id":0,"new":"x"}"#)]);
+    let status = job.wait_status(json!({"summary": "Stalled:WarehouseAccessDenied"}));
+    let message = text(&status["diagnosis"]["message"]);
+    fixture
+        .warehouse
+        .execute(between(message, "needs at least: ", '\n'));
+    job.wait_rows(0..1);
 }
 
 #[test]

@@ -368,7 +368,11 @@ fn a_wrong_engine_is_named() {
             "StarRocks",
             "answers as Doris does",
         ),
-        (standin::Release::StarRocks, "Doris", "may not be Doris"),
+        (
+            standin::Release::StarRocks,
+            "Doris",
+            "answers as StarRocks does",
+        ),
     ] {
         let mut rig = Rig::new_on(release, "wrong-engine", 1);
         rig.manifest.target["spec"]["engine"] = json!(wrong);

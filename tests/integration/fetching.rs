@@ -96,7 +96,7 @@ fn a_record_batch_that_cannot_be_unpacked_halts_its_partition_and_can_be_skipped
     file.write_all_at(b"not zstd", starts[1] + RECORD_BATCH_HEADER_BYTES)
         .unwrap();
 
-    let advice = "errors.skip: [{partition: 0, from: 10, to: 46, topicId: ";
+    let advice = "{errors: {skip: [{partition: 0, from: 10, to: 46, topicId: ";
     assert_mentions(&rig.fail_to_catch_up(), &["UnreadableRecordBatch", advice]);
     rig.assert_ids((0..10).chain([100]));
 

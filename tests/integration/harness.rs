@@ -251,6 +251,13 @@ impl Rig {
     }
 }
 
+/// The edit that an error gives after `spec: `, up to the end of its sentence.
+#[track_caller]
+pub fn advised_spec(error: &str) -> Value {
+    let (_, rest) = error.split_once("spec: ").expect(error);
+    serde_saphyr::from_str(rest.split(". ").next().unwrap()).expect(error)
+}
+
 impl Ended {
     /// Waits for `process` to exit, and checks that its output holds no password.
     #[track_caller]

@@ -106,7 +106,7 @@ reasons! {
     ReplayWaiting: Retry, "The operator stops the loaders itself; under routineload run, stop the job's other processes.";
     TimeNotReached: Stall, "Correct the time, or wait: the job continues by itself once that time has passed.";
     OffsetsMissing: Stall, "Find the last loaded offsets in the table, then delete the job and apply it again with source.startOffsets. Offsets from another Kafka cluster are not valid in a mirror.";
-    StartGroupUnusable: Stall, "Stop that group's consumers, or correct source.startFromGroup.";
+    StartGroupUnusable: Stall, "source.startFromGroup must name a consumer group that has offsets and no members. A job's group is in its status.groupId.";
     DuplicateJob: Stall, "Set source.startFromGroup to continue where that job stopped, or source.allowDuplicateRows: true to load the rows again.";
     StatusUnreadable: Stall, "Run the release that wrote it, or a newer one.";
     ConfigUnreadable: Stall, "Run the loaders with the operator's release.";
@@ -120,7 +120,7 @@ reasons! {
     SchemaInvalid: Stall, "Correct format.schema, or the ConfigMap that it names.";
 
     // The warehouse
-    WarehouseUnreachable: Retry, "Check the LoadTarget's frontends and the network.";
+    WarehouseUnreachable: Retry, "Check the network, and the LoadTarget's frontends, which take the HTTP port (8030 by default).";
     WarehouseTlsFailed: Stall, "Correct the LoadTarget's tls.caSecretRef, or the server's certificate.";
     QueryPortNotAllowed: Stall, "Set the LoadTarget's tls.queryPort, or add QueryPort to its tls.allowPlain if the network between is trusted.";
     BackendUnreachable: Retry, "Other backends are tried; loaders must reach each backend's HTTP port, directly or by the LoadTarget's addressMap.";
@@ -153,14 +153,14 @@ reasons! {
     HeadersTooLarge: Stall, "Shorten the job's column list and expressions, or raise the server's header limit.";
 
     // Halts of one partition. The fault's message gives the exact edit; see also `Fault::skippable`.
-    BadRow: Halt, "Fix the table or the mapping, and the partition continues by itself.";
+    BadRow: Halt, "If the table or the mapping is at fault, fix it, and the partition continues by itself. errors.onBadRow: DeadLetter sets such messages aside.";
     TooManyBadRows: Halt, "Fix the table or the mapping, or raise errors.maxBadRows.";
     MessagesLost: Halt, "They can come only from another copy of the data. Raise the topic's retention, so that no more are lost.";
     RangeInDoubt: Halt, "Look in the table, then give the batch's outcome in recovery.batches.";
     OffsetBeyondEnd: Halt, "Set the offset to resume at in recovery.offsets.";
     OffsetReset: Halt, "Set the offset to resume at in recovery.offsets.";
     UnknownField: Halt, "Add the column to the table, and the job continues by itself; or set schema.onNewField: Ignore.";
-    SchemaChangeNeeded: Halt, "Make the change by hand, and the job continues by itself.";
+    SchemaChangeNeeded: Halt, "The job continues by itself once the spec or the table is changed.";
     DeleteHasNoValues: Halt, "Have the source send whole old rows (in PostgreSQL, REPLICA IDENTITY FULL) and set format.beforeImages: Full, or use deletes: Apply or Ignore.";
     OtherSourceTable: Halt, "Name the table to load in select, such as {path: $$.table, in: [orders]}.";
     TooManyTablesBehind: Halt, "Fix the tables that status.tables lists, and the partition continues by itself.";
@@ -173,17 +173,29 @@ reasons! {
     DeletesAtRisk: Warn, "Set tombstones: Delete, and keep the topic's delete.retention.ms above the job's longest lag.";
     DeletesMayBeLost: Warn, "Deleted rows may have stayed in the table. To be sure, suspend the job, empty the table, and resume it with spec.replay from Earliest.";
     RowsMayBeDoubled: Warn, "Run routineload audit on that partition, and delete the rows that it finds twice.";
+    OlderRowsLackValues: Warn, "Give those rows their values, with an UPDATE in the warehouse or a new snapshot from the connector.";
     TableRecreated: Warn, "To load them again, suspend the job, empty the table, and resume it with spec.replay from Earliest.";
     OverlappingJob: Warn, "Those rows load twice, or replace newer ones in a unique-key table. Set source.allowDuplicateRows: true if that is intended.";
 }
 
 impl Reason {
+    /// The reason that status calls `name`.
+    pub fn named(name: &str) -> Self {
+        let found = Self::ALL.iter().find(|known| known.name() == name);
+        found.copied().unwrap_or(Self::Unknown)
+    }
+
     /// Whether an entry in `errors.skip` can fix a halt with this reason.
     pub fn is_skippable(self) -> bool {
         matches!(
             self,
             Self::BadRow | Self::TooManyBadRows | Self::MessagesLost | Self::UnreadableRecordBatch
         )
+    }
+
+    /// Whether a warning with this reason is about one past event, which no edit of the job undoes.
+    pub fn is_of_one_event(self) -> bool {
+        matches!(self, Self::RowsMayBeDoubled | Self::OlderRowsLackValues)
     }
 
     /// Whether a fault with this reason can concern one of a job's topics or tables, and leave the
@@ -221,6 +233,10 @@ impl Reason {
 /// The longest message of a fault. It leaves room for the advice within an Event's 1 kB note.
 const MAX_MESSAGE_BYTES: usize = 800;
 
+/// The longest advice of a fault's own, and the most that it and the message take together.
+const MAX_ADVICE_BYTES: usize = 600;
+const MAX_TEXT_BYTES: usize = 940;
+
 /// The longest message of a skippable halt. It leaves room for a table's or a topic's name before it.
 const MAX_SKIPPABLE_BYTES: usize = 720;
 
@@ -230,6 +246,10 @@ pub struct Fault {
     pub reason: Reason,
     /// The cause, on one line.
     pub message: String,
+    /// What the user can do, if that is more specific than the reason's advice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "advice")]
+    pub own_advice: Option<Box<str>>,
     /// Facts about the error that code may act on. A heartbeat does not carry them.
     #[serde(skip)]
     pub detail: Detail,
@@ -254,7 +274,8 @@ pub enum Detail {
     TxnIdRequired,
     /// Doris in cloud mode knows no transaction with this label.
     LabelNotFound { label: Box<str> },
-    /// The clause of an `ALTER TABLE` that would fix the fault, and that only the user may decide to run.
+    /// The clause of an `ALTER TABLE` that would fix the fault, and that only the user may decide to run. The
+    /// statement is to follow the fault's own advice.
     AlterClause(Box<str>),
     /// The cause of a halt, and the offsets that `errors.skip` must name to end it.
     Skippable(Box<(String, OffsetRange)>),
@@ -265,7 +286,27 @@ impl Fault {
         Self {
             reason,
             message: one_line(&message.to_string(), MAX_MESSAGE_BYTES),
+            own_advice: None,
             detail: Detail::None,
+        }
+    }
+
+    /// Replaces the reason's advice. The message is cut if both would not fit in an Event.
+    pub fn with_advice(self, advice: impl fmt::Display) -> Self {
+        let advice = one_line(&advice.to_string(), MAX_ADVICE_BYTES);
+        Self {
+            message: one_line(&self.message, MAX_TEXT_BYTES - advice.len()),
+            own_advice: Some(advice.into()),
+            ..self
+        }
+    }
+
+    /// The same reason and advice, with another message.
+    pub fn reworded(&self, message: impl fmt::Display) -> Self {
+        let fault = Self::new(self.reason, message);
+        match &self.own_advice {
+            Some(advice) => fault.with_advice(advice),
+            None => fault,
         }
     }
 
@@ -290,11 +331,11 @@ impl Fault {
             name.map(|name| format!("topic: {name:?}")),
             Some(format!("partition: {}", range.partition)),
             Some(format!("from: {}", range.start)),
-            (!is_one).then(|| format!("to: {}", range.end - 1)),
+            Some(format!("to: {}", range.end - 1)),
             id.map(|id| format!("topicId: {id:?}")),
         ];
         let fixes = format!(
-            "{} To go on without {}, add to errors.skip: [{{{}}}]",
+            "{} To go on without {}, add this errors.skip entry to the spec: {{errors: {{skip: [{{{}}}]}}}}",
             self.reason.advice(),
             if is_one { "that message" } else { "them" },
             fields.into_iter().flatten().collect::<Vec<_>>().join(", ")
@@ -305,8 +346,9 @@ impl Fault {
     }
 
     /// The advice that follows the message, unless the message ends with its own.
-    pub fn advice(&self) -> Option<&'static str> {
-        (!self.reason.is_skippable()).then(|| self.reason.advice())
+    pub fn advice(&self) -> Option<&str> {
+        let of_reason = (!self.reason.is_skippable()).then(|| self.reason.advice());
+        self.own_advice.as_deref().or(of_reason)
     }
 
     pub fn with_detail(self, detail: Detail) -> Self {
@@ -364,15 +406,16 @@ mod tests {
         let bad = Fault::skippable(Reason::BadRow, "offset 7 is bad.", range(8));
         assert_eq!(
             bad.in_topic(None, Some("id")).to_string(),
-            "offset 7 is bad. Fix the table or the mapping, and the partition continues by itself. \
-             To go on without that message, add to errors.skip: [{partition: 3, from: 7, topicId: \"id\"}]"
+            "offset 7 is bad. If the table or the mapping is at fault, fix it, and the partition continues by itself. \
+             errors.onBadRow: DeadLetter sets such messages aside. To go on without that message, \
+             add this errors.skip entry to the spec: {errors: {skip: [{partition: 3, from: 7, to: 7, topicId: \"id\"}]}}"
         );
         let topic = "t".repeat(249);
         for &reason in Reason::ALL.iter().filter(|reason| reason.is_skippable()) {
             let long = Fault::skippable(reason, "é".repeat(5000), range(10));
             let text = long.in_topic(Some(&topic), Some("id")).to_string();
             assert!(
-                text.starts_with("éé") && text.ends_with("from: 7, to: 9, topicId: \"id\"}]"),
+                text.starts_with("éé") && text.ends_with("from: 7, to: 9, topicId: \"id\"}]}}"),
                 "{text}"
             );
             assert_eq!(text.matches("errors.skip").count(), 1);
@@ -382,7 +425,9 @@ mod tests {
     #[test]
     fn the_longest_fault_fits_in_an_event() {
         for &reason in Reason::ALL {
-            assert!(Fault::new(reason, "é".repeat(5000)).to_string().len() < 1024);
+            let (long, fault) = ("é".repeat(5000), Fault::new(reason, ""));
+            assert!(fault.reworded(&long).to_string().len() < 1024);
+            assert!(fault.with_advice(&long).reworded(&long).to_string().len() < 1024);
         }
     }
 

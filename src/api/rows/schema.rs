@@ -105,6 +105,7 @@ impl Schema {
         let template = self.template.as_deref();
         plan.create_table = Some(config::schema::CreateTable {
             key: self.key.iter().map(|name| name.0.clone()).collect(),
+            is_key_shared: false,
             partition_by: self
                 .partition_by
                 .as_ref()

@@ -192,7 +192,7 @@ fn control_characters_in_quoted_text_are_removed() {
 
 #[test]
 fn a_halt_is_told_once_with_its_snippet_on_one_line_and_the_command_that_shows_it() {
-    let entry = r#"errors.skip: [{topic: "changes", partition: 1, from: 1200, topicId: "AAAAAAAAAAAAAAAAAAAAAQ"}]"#;
+    let entry = r#"spec: {errors: {skip: [{topic: "changes", partition: 1, from: 1200, to: 1200, topicId: "AAAAAAAAAAAAAAAAAAAAAQ"}]}}"#;
     let message =
         format!("partition 1 offset 1200 cannot be loaded: it is bad. To go on, add to {entry}");
     let problem = json!({"table": "it's", "topic": "changes", "partition": 1, "reason": "BadRow", "message": message});

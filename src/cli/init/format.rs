@@ -71,10 +71,7 @@ pub fn recognize(draft: &mut Draft, samples: &[Sample]) -> anyhow::Result<String
         Encoding::Unknown if draft.given("/format/type").is_some() => {
             return Ok("as --spec says".into());
         }
-        Encoding::Unknown => bail!(
-            "most messages are neither valid JSON nor CSV with LF or CRLF line ends, and name no schema in a registry. For Avro or Protobuf with a fixed schema, give \
-             --spec 'format: {{type: Avro, schema: {{configMapRef: {{name: NAME, key: KEY}}}}}}', and that ConfigMap with -f"
-        ),
+        Encoding::Unknown => bail!(why_unknown(samples)),
     }
 
     let plan = draft.reading_plan()?;
@@ -97,6 +94,23 @@ pub fn recognize(draft: &mut Draft, samples: &[Sample]) -> anyhow::Result<String
             language
         }
     })
+}
+
+fn why_unknown(samples: &[Sample]) -> String {
+    let malformed = samples.iter().find_map(|Sample { topic, records }| {
+        Some((topic, encoding::first_syntax_error(records)?))
+    });
+    match malformed {
+        Some((topic, (record, error))) => format!(
+            "most messages are not valid JSON. The first is at topic {topic} partition {} offset {}: {error}. \
+             Correct the producer, or give --spec 'format: {{type: Json}}' to design the table from the valid ones",
+            record.partition.number, record.offset
+        ),
+        None => "most messages are neither valid JSON nor CSV with LF or CRLF line ends, and name no schema in a registry. \
+                 For Avro or Protobuf with a fixed schema, give \
+                 --spec 'format: {type: Avro, schema: {configMapRef: {name: NAME, key: KEY}}}', and that ConfigMap with -f"
+            .into(),
+    }
 }
 
 /// Sets the registry and its framing, and the language in which its schemas can read the messages.

@@ -11,7 +11,7 @@ mod tables;
 use std::{io::Write, path::PathBuf};
 
 use anyhow::Context;
-use routineload_core::schedule::diagnosis::humanize::counted;
+use routineload_core::{ddl, schedule::diagnosis::humanize::counted, sql::identifier};
 use serde_json::Value;
 
 use self::{draft::Draft, sample::Sample};
@@ -111,9 +111,21 @@ fn write(mut draft: Draft, samples: &[Sample]) -> anyhow::Result<(String, Vec<St
     } else {
         "Review each table and create it before you apply the job. Types that the messages do not declare are inferred from the sample.".into()
     });
+    let plan = draft.plan()?;
+    let database = identifier(&plan.destination.database);
+    comments.extend([
+        String::new(),
+        format!("CREATE DATABASE IF NOT EXISTS {database};"),
+    ]);
     for statement in &tables.statements {
         comments.extend(format!("\n{statement};").split('\n').map(String::from));
     }
+    let secret = &draft.args.secret;
+    comments.extend([
+        String::new(),
+        format!("The user in Secret {secret}, here loader, needs:"),
+    ]);
+    comments.extend(ddl::grants(&plan, "loader"));
     comments.push(String::new());
     comments.extend(
         draft

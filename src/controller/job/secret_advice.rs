@@ -8,7 +8,7 @@ use crate::api::RoutineLoadJob;
 /// The sentence to add to the message of a stall with this reason, if a Secret is its likely cause.
 pub fn sentence(reason: &str, job: &RoutineLoadJob) -> Option<String> {
     let namespace = job.namespace().unwrap_or_default();
-    match Reason::ALL.iter().find(|known| known.name() == reason)? {
+    match Reason::named(reason) {
         Reason::LoginRefused => {
             let name = &job.spec.target.secret_ref.name;
             Some(format!(

@@ -265,10 +265,9 @@ fn diagnosis_of_tables(
         .any(|report| report.fault.as_ref().is_some_and(is_stall));
     let is_running = matches!(inputs.decision, Decision::Run(_)) && !is_stalled;
     let Note { reason, message } = tables::summary(tables).filter(|_| is_running)?;
-    let known = Reason::ALL.iter().find(|known| known.name() == reason);
     Some(JobDiagnosis {
         message: format!("{reason}: {message}"),
-        ..diagnose_fault(&Fault::new(known.copied().unwrap_or(Reason::Unknown), ""))
+        ..diagnose_fault(&Fault::new(Reason::named(&reason), ""))
     })
 }
 

@@ -9,6 +9,7 @@ use kube::Client;
 use routineload_core::{
     Fault, Handling, JobPlan, Reason,
     config::{plan::Delivery, security::Credentials},
+    ddl::advise_grants,
     warehouse::TableSchema,
 };
 use routineload_format::Encoder;
@@ -33,6 +34,8 @@ pub struct TableCheck {
     found: Option<FoundTable>,
     schema: Option<Arc<TableSchema>>,
     credentials: Option<Credentials>,
+    /// The user of the last check, even if it was refused.
+    user: Option<String>,
 }
 
 impl TableCheck {
@@ -45,6 +48,7 @@ impl TableCheck {
             found: None,
             schema: None,
             credentials: None,
+            user: None,
         }
     }
 
@@ -62,6 +66,9 @@ impl TableCheck {
             self.checked = None;
             self.found = None;
             self.fault = self.check_now(request).await.err();
+            if let Some((fault, user)) = self.fault.as_mut().zip(self.user.as_ref()) {
+                advise_grants(fault, &request.plan, user);
+            }
         }
         Observed {
             table_fault: self.fault.clone(),
@@ -120,6 +127,7 @@ impl TableCheck {
         let credentials =
             kube_api::credentials(&self.client, &plan.id.namespace, &request.secret).await?;
         let warehouse = self.warehouse.open(&plan.endpoints, &credentials)?;
+        self.user = warehouse.user();
         // The credentials are offered before they have worked, or a target would never find out that its warehouse is down.
         self.credentials.get_or_insert_with(|| credentials.clone());
         let exists = match warehouse.check_table(&plan.destination).await {

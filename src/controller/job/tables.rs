@@ -190,9 +190,10 @@ pub fn summary(tables: Option<&TablesStatus>) -> Option<Note> {
     let mut problems = stopped(tables);
     let mut first = note(problems.next()?);
     if problems.next().is_some() {
-        first
-            .message
-            .insert_str(0, "Several do not load; see status.tables. ");
+        first.message.insert_str(
+            0,
+            "Several tables or topics have stopped; see status.tables. ",
+        );
     }
     Some(first)
 }
@@ -251,7 +252,7 @@ mod tests {
         assert_eq!(reasons.len(), MAX_ATTENTION);
         let message = summary(Some(&status)).unwrap().message;
         assert!(
-            message.starts_with("Several do not load; see status.tables. Table table_499, from topic topic-0999: no table. Create"),
+            message.starts_with("Several tables or topics have stopped; see status.tables. Table table_499, from topic topic-0999: no table. Create"),
             "{message}"
         );
     }

@@ -328,7 +328,7 @@ impl Pipeline {
         match (&self.job.whole, fault) {
             (Some(_), Some(fault)) if fault.handling() != Handling::Stall => {
                 let message = format_args!("topic {}: {}", self.requester.topic, fault.message);
-                Some(Fault::new(fault.reason, message))
+                Some(fault.reworded(message))
             }
             (_, fault) => fault,
         }

@@ -36,7 +36,20 @@ impl Doris {
             .client
             .request_leader(Method::GET, path, query, headers)
             .await?;
-        data(&reply, action)
+        match data(&reply, action) {
+            Err(fault) if fault.reason == Reason::Unknown && self.is_starrocks().await => {
+                let message =
+                    "the LoadTarget's engine is Doris, but its frontend answers as StarRocks does";
+                Err(Fault::new(Reason::WrongEngine, message))
+            }
+            result => result,
+        }
+    }
+
+    /// Whether the frontend gives its health as StarRocks does, with the counts outside any envelope.
+    async fn is_starrocks(&self) -> bool {
+        let health = self.client.health_of_frontend().await;
+        health.is_ok_and(|health| health["total_backend_num"].is_number())
     }
 }
 

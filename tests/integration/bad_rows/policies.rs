@@ -17,7 +17,10 @@ fn a_halt_names_its_offset_and_stops_only_its_partition_until_one_edit_skips_it(
     let error = rig.fail_to_catch_up();
     assert_mentions(
         &error,
-        &["BadRow", "errors.skip: [{partition: 0, from: 2, topicId: "],
+        &[
+            "BadRow",
+            "{errors: {skip: [{partition: 0, from: 2, to: 2, topicId: ",
+        ],
     );
     rig.assert_ids((0..2).chain(10..20));
 

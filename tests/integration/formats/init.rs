@@ -2,17 +2,20 @@
 //!
 //! The module `starrocks` includes this file too, so each test runs on both engines.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
 use kit::{Broker, Manifest, Message, Process};
 use serde_json::{Value, json};
-use standin::Privilege;
 
 use super::release;
 use crate::{
     formats::{
+        registry::{apicurio, framed},
         send,
-        serializers::{recorded, recorded_registry},
+        serializers::{
+            CUSTOMER_PROTO, ORDER_PROTO, avro_schema, bare, put_schemas, recorded,
+            recorded_registry,
+        },
     },
     harness::{Ended, Rig, assert_mentions, binary},
 };
@@ -24,11 +27,12 @@ type Event = fn(&str, i32) -> Value;
 
 fn rig() -> Rig {
     let rig = Rig::new_on(release(), "init", 1);
-    rig.warehouse.grant(
-        Manifest::USER,
-        &[Privilege::Create, Privilege::Alter],
-        "shop.*",
-    );
+    // It gets only the grants that `init` prints.
+    let user = Manifest::USER;
+    rig.warehouse.execute(&format!(
+        "DROP USER {user}; CREATE USER {user} IDENTIFIED BY '{}'",
+        Manifest::PASSWORD
+    ));
     rig
 }
 
@@ -81,6 +85,9 @@ fn follow(rig: &mut Rig, topic: &str, flags: &[&str]) -> String {
                 statement.split_once(';').unwrap().0
             ));
         }
+    }
+    for grant in stdout.lines().filter(|line| line.starts_with("# GRANT ")) {
+        rig.warehouse.execute(&grant[2..]);
     }
     stdout
 }
@@ -173,6 +180,77 @@ fn confluents_formats_are_told_apart_wherever_their_ids_are() {
             }
         );
     }
+}
+
+#[test]
+fn apicurios_framing_follows_from_its_url() {
+    let version_2 = [&[0][..], &9_u64.to_be_bytes(), &bare("Avro", 1)].concat();
+    let version_3 = framed(9, &bare("Avro", 1));
+    for (version, ids, value) in [(2, "globalIds", version_2), (3, "contentIds", version_3)] {
+        let path = format!("ids/{ids}/9");
+        let references = format!("{path}/references");
+        let (_server, url) = apicurio(version, &[(&path, avro_schema()), (&references, "[]")]);
+        let (printed, rows) = load(of_values(&[value]), &["--registry", &url], "id, note");
+        assert_mentions(&printed, &[&format!("Apicurio{version}")]);
+        assert_eq!(rows, ["1|é"]);
+    }
+}
+
+#[test]
+fn a_fixed_schema_is_read_from_its_config_map() {
+    let files = json!({"row.avsc": avro_schema(), "order.proto": ORDER_PROTO, "customer.proto": CUSTOMER_PROTO});
+    for (format, key, message, expected) in [
+        ("Avro", "row.avsc", None, ["0", "1"]),
+        ("Protobuf", "order.proto", Some("shop.Order"), ["1", "2"]),
+    ] {
+        let mut rig = of_values(&[bare(format, 0), bare(format, 1)]);
+        put_schemas(&mut rig, "data", files.clone());
+        let file = tempfile::NamedTempFile::with_suffix(".yaml").unwrap();
+        fs::write(&file, rig.manifest.others[0].to_string()).unwrap();
+        let schema = json!({"configMapRef": {"name": "schemas", "key": key}, "message": message});
+        let spec = json!({"format": {"type": format, "schema": schema}}).to_string();
+        let flags = ["--spec", &spec, "-f", file.path().to_str().unwrap()];
+        assert_eq!(load(rig, &flags, "id").1, expected);
+    }
+}
+
+#[test]
+fn rows_with_connects_schema_get_its_types() {
+    let event: Value = MYSQL.parse().unwrap();
+    let mut schema = event["schema"]["fields"][1].clone();
+    schema["name"] = json!("orders");
+    let rig =
+        of_values(&[json!({"schema": schema, "payload": event["payload"]["after"]}).to_string()]);
+    let (printed, rows) = load(rig, &[], "id, c_date");
+    assert_mentions(&printed, &["Kafka Connect's schema", "`c_date` DATE"]);
+    assert_eq!(rows, ["15|1000-01-01"]);
+}
+
+#[test]
+fn mongodbs_documents_are_keyed_by_their_id() {
+    let rig = rig();
+    let source = json!({"connector": "mongodb", "db": "shop", "collection": "events"});
+    rig.topic
+        .produce([("c", "a1"), ("c", "a2"), ("d", "a1")].map(|(op, id)| {
+            let id = json!({ "$oid": id });
+            let after =
+                (op != "d").then(|| json!({"_id": id, "n": {"$numberLong": "7"}}).to_string());
+            let event = json!({"before": null, "after": after, "source": source, "op": op});
+            Message::new(event.to_string()).key(json!({"id": id.to_string()}).to_string())
+        }));
+    assert_eq!(load(rig, &[], "_id, n").1, ["a2|7"]);
+}
+
+#[test]
+fn mostly_malformed_json_gets_its_syntax_error_and_the_advice_works() {
+    let rig = of_values(&["{'id': 1}", r#"{"id": 2,}"#, r#"{"id": 3}"#]);
+    let advice = "format: {type: Json}";
+    assert_mentions(
+        &init(&rig, rig.topic.name(), &[]).stderr,
+        &["partition 0 offset 0: key must be a string", advice],
+    );
+    let ended = init(&rig, rig.topic.name(), &["--spec", advice]);
+    assert_mentions(&ended.stdout, &["`id` BIGINT", "2 sampled messages"]);
 }
 
 #[test]

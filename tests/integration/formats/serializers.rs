@@ -20,8 +20,8 @@ use crate::harness::{Rig, assert_mentions, binary};
 static RECORDED: LazyLock<Value> =
     LazyLock::new(|| include_str!("recorded/confluent.json").parse().unwrap());
 
-const ORDER_PROTO: &str = include_str!("recorded/shop/order.proto");
-const CUSTOMER_PROTO: &str = include_str!("recorded/shop/customer.proto");
+pub const ORDER_PROTO: &str = include_str!("recorded/shop/order.proto");
+pub const CUSTOMER_PROTO: &str = include_str!("recorded/shop/customer.proto");
 
 const NOTES: &str = "(id BIGINT NOT NULL, note STRING) UNIQUE KEY (id)";
 const ORDERS: &str = "(id BIGINT NOT NULL, status STRING, total DECIMAL(9,2), placed DATETIME(6), due DATE, \
@@ -53,7 +53,7 @@ pub fn recorded(place: &str, format: &str) -> Vec<Message> {
 }
 
 /// The data of a message with no framing.
-fn bare(format: &str, index: usize) -> Vec<u8> {
+pub fn bare(format: &str, index: usize) -> Vec<u8> {
     bytes(&RECORDED["header"][format][index]["value"])
 }
 
@@ -76,7 +76,7 @@ fn orders_job(name: &str, format: Value) -> Rig {
     rig
 }
 
-fn put_schemas(rig: &mut Rig, field: &str, files: Value) {
+pub fn put_schemas(rig: &mut Rig, field: &str, files: Value) {
     let mut config_map =
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "schemas"}});
     config_map[field] = files;
@@ -226,7 +226,7 @@ fn a_running_loader_takes_up_an_edited_schema() {
     assert_eq!(rows(&rig), ["2|NULL", "3|late"]);
 }
 
-fn avro_schema() -> &'static str {
+pub fn avro_schema() -> &'static str {
     RECORDED["registry"]["/schemas/ids/5"]["schema"]
         .as_str()
         .unwrap()

@@ -4,7 +4,7 @@ use kit::{Message, PATIENCE, eventually};
 use serde_json::{Value, json};
 
 use super::{assert_halts_at, job, load, rows, send};
-use crate::harness::{assert_mentions, logs, wait_for_metrics};
+use crate::harness::{advised_spec, assert_mentions, logs, wait_for_metrics};
 
 const USERS: &str = "(id INT NOT NULL, name VARCHAR(20)) UNIQUE KEY (id)";
 
@@ -67,6 +67,69 @@ fn halt_skips_nothing_and_ends_by_itself_once_the_column_exists() {
         .execute("ALTER TABLE shop.events ADD COLUMN tier VARCHAR(9)");
     rig.wait_until_committed();
     assert_eq!(rows(&rig), ["1|NULL|NULL", "2|NULL|x", "3|NULL|NULL"]);
+}
+
+#[test]
+fn no_row_loads_without_a_column_that_was_renamed_a_moment_ago() {
+    for delivery in ["ExactlyOnce", "AtLeastOnce"] {
+        let spec = json!({"schema": {"onNewField": "Halt"}, "delivery": delivery});
+        let mut rig = job("just-renamed", USERS, spec);
+        rig.shorten_session();
+        send(&rig, &[r#"{"id":1,"name":"a"}"#]);
+        let mut loader = rig.start();
+        rig.wait_until_committed();
+        let rename = rig.by_engine("name full_name", "name TO full_name");
+        rig.warehouse
+            .execute(&format!("ALTER TABLE shop.events RENAME COLUMN {rename}"));
+        send(
+            &rig,
+            &[r#"{"id":2,"name":"b"}"#, r#"{"id":3,"full_name":"c"}"#],
+        );
+        loader.wait_for_stderr("partition halted", PATIENCE);
+        loader.kill();
+        assert_eq!(rows(&rig), ["1|a"]);
+
+        rig.edit(advised_spec(&rig.fail_to_catch_up()));
+        rig.catch_up();
+        assert_eq!(rows(&rig), ["1|a", "2|b", "3|c"]);
+    }
+}
+
+#[test]
+fn a_filter_that_may_drop_a_postgres_delete_is_a_warning() {
+    let source = json!({"connector": "postgresql", "db": "s", "table": "users"});
+    let events = [
+        json!({"op": "c", "after": {"id": 1, "name": "a"}, "source": source}),
+        json!({"op": "d", "before": {"id": 1, "name": null}, "source": source}),
+    ];
+    for (spec, rows_left, warns) in [
+        (json!({"where": "name = 'a'"}), 1, true),
+        (json!({"where": "id > 0"}), 0, false),
+        (
+            json!({"select": [{"path": "$.name", "in": ["a"]}]}),
+            0,
+            false,
+        ),
+        (
+            json!({"where": "name = 'a'", "format": {"beforeImages": "Full"}}),
+            1,
+            false,
+        ),
+    ] {
+        let mut rig = job(
+            "filtered-delete",
+            USERS,
+            json!({"format": {"envelope": "Debezium"}}),
+        );
+        rig.edit(spec);
+        send(&rig, &events.each_ref().map(Value::to_string));
+        let log = rig.catch_up().stderr;
+        assert_eq!(
+            (rows(&rig).len(), log.contains("DeletesAtRisk")),
+            (rows_left, warns),
+            "{log}"
+        );
+    }
 }
 
 #[test]

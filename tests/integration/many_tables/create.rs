@@ -132,6 +132,21 @@ fn change_events_with_no_key_halt_until_the_job_gives_one() {
 }
 
 #[test]
+fn the_key_for_one_table_is_not_given_to_another_whose_rows_it_would_merge() {
+    let mut job = Database::creating(default_release(), "create-shared-key");
+    job.edit(json!({"schema": {"key": ["name"]}}));
+    let event = |id| canal("INSERT", id, &[("name", "varchar(9)", "pen")]);
+    job.add_topic("items", 1).produce([0, 1].map(event));
+    assert_mentions(&job.fail_to_catch_up(), &["lacks id", "Move schema.key"]);
+    assert!(!job.has_table("items"));
+
+    let route = json!({"match": r".*\.items", "table": "items", "schema": {"key": ["name"]}});
+    job.edit(json!({"schema": {"key": null}, "routing": {"routes": [route]}}));
+    job.catch_up();
+    assert_eq!(job.rows("name, id", "items"), ["pen|1"]);
+}
+
+#[test]
 fn a_table_is_partitioned_on_request() {
     for release in ENGINES {
         let mut job = Database::creating(release, "create-partitioned");

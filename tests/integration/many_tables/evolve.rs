@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use apache_avro::types::Value as Avro;
 use kit::{Message, PATIENCE, default_release, eventually};
-use serde_json::json;
+use serde_json::{Value, json};
 use standin::Release;
 
 use super::{Database, ENGINES, canal, wait_for_log};
-use crate::{formats::registry::Registry, harness::assert_mentions};
+use crate::{
+    formats::registry::Registry,
+    harness::{advised_spec, assert_mentions},
+};
 
 #[test]
 fn columns_are_added_and_widened_before_the_rows_that_need_them() {
@@ -157,6 +160,63 @@ fn a_renamed_column_halts_its_table_until_the_advice_is_followed() {
             job.rows("title", "items") == ["ink"]
         });
     }
+}
+
+#[test]
+fn a_column_that_is_renamed_in_the_table_is_not_added_again() {
+    for release in ENGINES {
+        let mut job = Database::creating(release, "evolve-table-rename");
+        let topic = job.add_topic("items", 1);
+        let event = |kind, name| [canal(kind, 0, &[("name", "varchar(9)", name)])];
+        topic.produce(event("INSERT", "pen"));
+        let mut loader = job.start();
+        job.wait_for_table("items", 0..1);
+        let rename = job.by_engine("name title", "name TO title");
+        job.warehouse
+            .execute(&format!("ALTER TABLE shop.items RENAME COLUMN {rename}"));
+        topic.produce(event("UPDATE", "ink"));
+        wait_for_log(&loader, "partition halted", &topic);
+        loader.kill();
+
+        // A new loader finds the same in the topic's earlier events.
+        let halt = job.fail_to_catch_up();
+        assert_eq!(job.rows("title", "items"), ["pen"]);
+        job.edit(advised_spec(&halt));
+        job.catch_up();
+        assert_eq!(job.rows("title", "items"), ["ink"]);
+        assert_eq!(job.ddl().len(), 1, "{:?}", job.ddl());
+    }
+}
+
+#[test]
+fn a_column_that_the_source_fills_in_its_older_rows_is_a_warning() {
+    let mut job = Database::creating(default_release(), "evolve-default");
+    job.edit(json!({"format": {"envelope": "Debezium"}}));
+    let recorded: Value = include_str!("../formats/recorded/debezium-mysql.json")
+        .parse()
+        .unwrap();
+    let with = |fields: &[Value]| {
+        let mut event = recorded.clone();
+        for field in fields {
+            let columns = event["schema"]["fields"][1]["fields"].as_array_mut();
+            columns.unwrap().push(field.clone());
+            event["payload"]["after"][field["field"].as_str().unwrap()] = json!("DE");
+        }
+        Message::new(event.to_string()).key(r#"{"id":1}"#)
+    };
+    let added = [
+        json!({"type": "string", "optional": true, "field": "plain"}),
+        json!({"type": "string", "optional": true, "default": "DE", "field": "country"}),
+        json!({"type": "string", "optional": false, "field": "required"}),
+    ];
+    job.add_topic("items", 1).produce([with(&[]), with(&added)]);
+    let log = job.catch_up().stderr;
+    let warnings: Vec<_> = log
+        .lines()
+        .filter(|line| line.contains("OlderRowsLackValues"))
+        .collect();
+    assert_eq!(warnings.len(), 2, "{log}");
+    assert_mentions(&warnings.concat(), &["column country", "column required"]);
 }
 
 #[test]

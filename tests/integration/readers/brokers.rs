@@ -127,7 +127,7 @@ fn a_record_batch_over_the_limit_is_named_and_can_be_skipped() {
         .producer_with(&[("linger.ms", "5000"), ("batch.size", "3000000")])
         .send_all(kilobytes(2000));
     rig.produce(5..10);
-    let advice = "errors.skip: [{partition: 0, from: 5, to: 2004";
+    let advice = "{errors: {skip: [{partition: 0, from: 5, to: 2004";
     assert_mentions(
         &rig.fail_to_catch_up(),
         &["receive.message.max.bytes is 1500000", advice],

@@ -85,6 +85,12 @@ fn a_strimzi_user_without_tls_serves_every_command_and_the_dead_letters() {
     );
     let checked = job.succeeds(&["check", "--live"]);
     assert_mentions(&checked.stdout, &["has 2 partitions", "offset 0"]);
+    let source = &job.rig.manifest.job["spec"]["source"];
+    let spec = json!({"source": {"sasl": source["sasl"]}}).to_string();
+    let (broker, topic) = (kafka.listener("SASL"), job.rig.topic.name());
+    let flags = ["-b", broker, "-t", topic, "-d", "shop", "-n", "shop"];
+    let generated = job.succeeds(&[&["init", "--spec", &spec], &flags[..]].concat());
+    assert_mentions(&generated.stdout, &["`id` BIGINT", "SCRAM-SHA-512"]);
 
     job.rig.topic.produce([Message::new("not JSON")]);
     let [readable, writable] = ["allowed", "allowed-letters"].map(|name| kafka.topic(name, 1));

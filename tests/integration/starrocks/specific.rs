@@ -186,7 +186,7 @@ fn a_target_with_the_wrong_engine_is_told_so() {
     let mut rig = Rig::new_on(starrocks_release(), "sr-engine", 1);
     rig.manifest.target["spec"]["engine"] = json!("Doris");
     rig.start()
-        .wait_for_stderr("the LoadTarget's engine", PATIENCE);
+        .wait_for_stderr("answers as StarRocks does", PATIENCE);
 }
 
 #[test]

@@ -226,6 +226,19 @@ pub fn find_overlaps(plan: &JobPlan, new: &Coverage, others: &[OtherJob]) -> Vec
     faults
 }
 
+/// The fault of a job that would repeat the job of `group`.
+fn duplicate(message: impl std::fmt::Display, new: &Coverage, group: &str) -> Fault {
+    let fault = Fault::new(Reason::DuplicateJob, message);
+    if new.is_backfill {
+        return fault;
+    }
+    fault.with_advice(format_args!(
+        "To replace that job, set source.groupId: {group} and delete it if it still exists; its position and dead letters carry over. \
+         To take over only its position, stop it and name that group in source.startFromGroup. \
+         To load the rows again, set source.allowDuplicateRows: true."
+    ))
+}
+
 /// The fault for the overlap with one other job, if there is any.
 fn compare(plan: &JobPlan, new: &Coverage, other: &OtherJob) -> Option<Fault> {
     let theirs = &other.coverage;
@@ -240,10 +253,8 @@ fn compare(plan: &JobPlan, new: &Coverage, other: &OtherJob) -> Option<Fault> {
     let to = &plan.destination;
     let load = format!("topic {topic} into {}.{}", to.database, to.table);
     if first.end == ENDLESS {
-        let message = format_args!(
-            "{who} also loads {load}, so each row would load twice. To replace that job, suspend or delete it first"
-        );
-        return Some(Fault::new(Reason::DuplicateJob, message));
+        let message = format_args!("{who} also loads {load}, so each row would load twice");
+        return Some(duplicate(message, new, group));
     }
     let only_repeats = if new.is_backfill {
         new.lies_within(theirs) && !theirs.is_start_unknown
@@ -255,11 +266,12 @@ fn compare(plan: &JobPlan, new: &Coverage, other: &OtherJob) -> Option<Fault> {
         count => format!("{first}, and offsets of {} more partitions", count - 1),
     };
     Some(match (only_repeats, theirs.is_start_unknown) {
-        (true, _) => Fault::new(
-            Reason::DuplicateJob,
+        (true, _) => duplicate(
             format_args!(
                 "{who} has loaded {load}, and this job would load those rows again: {offsets}"
             ),
+            new,
+            group,
         ),
         (false, false) => Fault::new(
             Reason::OverlappingJob,

@@ -76,9 +76,29 @@ impl RowPlan {
         self
     }
 
+    /// Notes that the key of created tables, if the job gives one, is for all of its routes.
+    pub fn share_key(&mut self) {
+        if let Some(settings) = &mut self.create_table {
+            settings.is_key_shared = !settings.key.is_empty();
+        }
+    }
+
     /// Whether a column that is added to the table is filled with no edit to the job.
     pub fn matches_by_name(&self) -> bool {
         self.fields.is_empty() || self.other_columns_by_name
+    }
+
+    /// Whether a row's unknown field stops its load, until the table has a column for it.
+    pub fn stops_at_new_fields(&self) -> bool {
+        matches!(
+            self.on_new_field,
+            Some(OnNewField::Halt | OnNewField::AddColumn)
+        )
+    }
+
+    /// Whether the job cannot tell such a field without reading the table's columns.
+    pub fn needs_table_columns(&self) -> bool {
+        self.stops_at_new_fields() && self.matches_by_name()
     }
 
     /// Whether the job adds and widens its table's columns.

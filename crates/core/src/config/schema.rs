@@ -11,6 +11,9 @@ use crate::sql::{Syntax, TokenKind};
 pub struct CreateTable {
     /// The key columns. If empty, they are the source's.
     pub key: Vec<String>,
+    /// Whether `key` is that of a job with routes, and so is given to tables that its author may not have seen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_key_shared: bool,
     pub partition_by: Option<PartitionBy>,
     pub properties: BTreeMap<String, String>,
     pub template: Option<Template>,

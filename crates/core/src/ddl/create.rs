@@ -28,7 +28,19 @@ struct Design {
 
 /// Fails if the source's schema is not enough to create the table from.
 pub(super) fn check(plan: &RowPlan, source: &SourceSchema) -> Result<(), Fault> {
-    design(plan, &plan.create_table.clone().unwrap_or_default(), source).map(drop)
+    let settings = plan.create_table.clone().unwrap_or_default();
+    let is_left_out = |name: &&String| !settings.key.iter().any(|own| same_name(own, name));
+    if let Some(name) = source.key.iter().find(is_left_out)
+        && settings.is_key_shared
+        && plan.reads_changes()
+    {
+        let message = format_args!(
+            "the table does not exist, and the job's schema.key lacks {name} of the source's own key, so different rows could overwrite each other"
+        );
+        return Err(needs_person(message)
+            .with_advice("Move schema.key into the routes of the tables that it is meant for."));
+    }
+    design(plan, &settings, source).map(drop)
 }
 
 /// Returns the statement. `backends` is the size of the cluster, if that is known.
@@ -196,7 +208,10 @@ fn design(plan: &RowPlan, settings: &CreateTable, source: &SourceSchema) -> Resu
     }
     if !is_unique && plan.reads_changes() {
         return Err(needs_person(
-            "the table does not exist, and the message gives no key, without which no update or delete could find its row. Set schema.key",
+            "the table does not exist, and the message gives no key, without which no update or delete could find its row",
+        ).with_advice(
+            "Name columns that identify a row in schema.key. With routing, do that in a route for this table alone, before the others: \
+             {match: PATTERN, table: TABLE, schema: {key: [COLUMN]}}. Rows with equal keys become one. To leave the table out, give that route ignore: true.",
         ));
     }
     let partition_by = settings.partition_by.as_ref();

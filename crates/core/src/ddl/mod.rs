@@ -6,6 +6,7 @@
 
 mod alter;
 mod create;
+mod grants;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -13,6 +14,7 @@ mod types;
 pub use self::{
     alter::{ColumnAttributes, add_columns, modify_column, rename_clause},
     create::{create_table, create_table_on_lines},
+    grants::{advise_grants, grants},
     types::{Fit, SqlType},
 };
 use crate::{
@@ -46,6 +48,9 @@ pub struct SourceColumn {
     pub name: String,
     pub kind: SqlType,
     pub comment: Option<String>,
+    /// Whether the source is known to give it a default or to require a value. Adding such a column fills it in
+    /// every row, and sends no event for that.
+    pub has_default: bool,
 }
 
 /// One statement's worth of change to a table.
@@ -87,6 +92,20 @@ pub fn next_change(
         }
     }
     Ok(None)
+}
+
+/// The warnings for those of the added `columns` whose values in the older rows no change event brings.
+pub fn unfilled_columns(plan: &RowPlan, columns: &[SourceColumn]) -> Vec<Fault> {
+    let unfilled = columns
+        .iter()
+        .filter(|c| c.has_default && plan.envelope.is_some());
+    let warning = |SourceColumn { name, .. }: &SourceColumn| {
+        let message = format_args!(
+            "the new column {name} has a default or is NOT NULL in the source, but is null in the rows that were loaded before it"
+        );
+        Fault::new(Reason::OlderRowsLackValues, message)
+    };
+    unfilled.map(warning).collect()
 }
 
 /// Whether the job would add a metadata column to this table.
@@ -137,7 +156,9 @@ fn wider_type(
             Err(if is_key {
                 fault
             } else {
-                fault.with_detail(Detail::AlterClause(clause.into()))
+                fault
+                    .with_advice("Or make the column text, and the job continues by itself.")
+                    .with_detail(Detail::AlterClause(clause.into()))
             })
         }
     }
@@ -162,6 +183,7 @@ fn with_metadata(plan: &RowPlan, mut columns: Vec<SourceColumn>) -> Vec<SourceCo
             Metadata::Deleted => SqlType::Boolean,
         },
         comment: None,
+        has_default: false,
     }));
     columns
 }

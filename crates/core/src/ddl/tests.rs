@@ -32,6 +32,7 @@ fn source(columns: &[(&str, &str)], key: &[&str]) -> SourceSchema {
         name: (*name).into(),
         kind: SqlType::parse(kind).unwrap(),
         comment: None,
+        has_default: false,
     };
     SourceSchema {
         columns: columns.iter().map(column).collect(),
@@ -54,7 +55,7 @@ fn table(columns: &[(&str, &str)]) -> TableSchema {
 }
 
 fn create(plan: &RowPlan, source: &SourceSchema) -> Result<String, String> {
-    create_table(plan, &example().destination, source, Some(1)).map_err(|fault| fault.message)
+    create_table(plan, &example().destination, source, Some(1)).map_err(|fault| fault.to_string())
 }
 
 #[test]
@@ -112,7 +113,7 @@ fn a_table_that_could_not_follow_the_source_is_not_created() {
     let columns = [("id", "int"), ("at", "date"), ("weight", "float")];
     let mut plan = plan(Dialect::Doris);
     let refusal = |plan: &RowPlan, source| create(plan, &source).unwrap_err();
-    assert!(refusal(&plan, source(&columns, &[])).contains("Set schema.key"));
+    assert!(refusal(&plan, source(&columns, &[])).contains("identify a row in schema.key"));
     assert!(refusal(&plan, source(&columns, &["weight"])).contains("cannot be part of a key"));
     assert!(refusal(&plan, source(&columns, &["other"])).contains("no column of the source"));
     assert!(refusal(&plan, source(&[], &["id"])).contains("no schema"));

@@ -45,6 +45,16 @@ pub struct LoaderReport {
     pub reader_fallback: Option<String>,
 }
 
+impl LoaderReport {
+    /// The loader's fault, its halts and its warnings.
+    pub fn faults_mut(&mut self) -> impl Iterator<Item = &mut Fault> {
+        let of_tables = self.tables.iter_mut().map(|table| &mut table.halt);
+        let halts = self.partitions.iter_mut().map(|p| &mut p.halt);
+        let halts = halts.chain(of_tables).flatten();
+        halts.chain(&mut self.fault).chain(&mut self.warnings)
+    }
+}
+
 pub const MAX_TABLE_REPORTS: usize = 128;
 
 /// One table's progress in a partition whose messages are routed to many.

@@ -114,6 +114,9 @@ impl EventWriter {
                 "deletes: Mark stores the deleted row as its event gives it, and by default PostgreSQL and MongoDB give no values but the key",
             )));
         }
+        if event.may_lack_values {
+            rows.checks.check_bare_delete(rows.record);
+        }
         mapper.read_message(message)?;
         writer.set_source_table(|| full_name(source))?;
         let is_in_place = match old {

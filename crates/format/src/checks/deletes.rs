@@ -1,16 +1,52 @@
-//! Pairs Debezium's tombstones with the delete events before them.
+//! Finds the deletes that may not reach the table.
 //!
 //! Log compaction keeps only the last message for each key, so it can remove a delete event and leave its tombstone.
+//! And the warehouse applies a job's filter to deletes too, which need not have the values that it reads.
 
 use std::{
     collections::{BTreeMap, VecDeque},
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use routineload_core::{Offset, Partition, topic::Record};
+use routineload_core::{
+    Offset, Partition,
+    config::rows::RowPlan,
+    topic::Record,
+    warehouse::{TableSchema, same_name},
+};
 
 /// How many messages from other producers may lie between a delete event and its tombstone in a partition.
 pub const MAX_TOMBSTONE_DISTANCE: usize = 64;
+
+/// Whether the job's filter reads a value that a delete may lack. Each has its key, its metadata and its envelope.
+pub fn filter_needs_values(plan: &RowPlan, table: Option<&TableSchema>) -> bool {
+    if !plan.has_filter() || !plan.flags_deletes() || plan.has_full_before_images {
+        return false;
+    }
+    let Some(table) = table else { return true };
+    let is_from_envelope = |name: &str| {
+        let field = plan
+            .fields
+            .iter()
+            .find(|field| same_name(&field.name, name));
+        field.is_some_and(|field| field.paths.first().is_some_and(|path| path.from_message))
+    };
+    let is_key = |name: &str| {
+        table
+            .column(name)
+            .is_some_and(|column| column.key == Some(true))
+    };
+    let names = table.columns.iter().map(|column| column.name.as_str());
+    names
+        .chain(plan.column_names())
+        .filter(|name| !is_key(name) && !plan.metadata.has(name) && !is_from_envelope(name))
+        .any(|name| {
+            plan.filter
+                .iter()
+                .chain(&plan.preceding_filter)
+                .any(|filter| filter.reads(name))
+        })
+}
 
 /// The most recent delete events of each partition.
 #[derive(Default)]

@@ -8,8 +8,9 @@ use routineload_core::{
         rows::{Envelope, RowPlan},
         select::Subject,
     },
-    warehouse::{Column, TableSchema},
+    warehouse::{Column, TableSchema, same_name},
 };
+use serde_json::json;
 
 use crate::json::{self, Key, NameIndex, NameMatch};
 
@@ -64,7 +65,11 @@ impl InputKeys {
         let all = by_name.iter().flat_map(|table| &table.columns);
         for column in all.filter(|column| !plan.dialect.is_hidden(column.name.as_bytes())) {
             let index = names.add(&column.name, true);
-            let is_filled = !are_listed && is_filled_by_rows(plan, column);
+            let is_listed = plan
+                .fields
+                .iter()
+                .any(|field| same_name(&field.name, &column.name));
+            let is_filled = !is_listed && is_filled_by_rows(plan, column);
             columns.extend(is_filled.then(|| vec![column.name.clone()]));
             indexes.extend(is_filled.then(|| vec![index]));
         }
@@ -140,6 +145,30 @@ impl InputKeys {
         let columns = self.columns.iter();
         let lacking = columns.filter(|candidates| !candidates.iter().any(|key| present.has(key)));
         lacking.map(|candidates| candidates[0].as_str()).collect()
+    }
+
+    /// How to load the unread one of `fields` into the `empty` column, as the end of a sentence.
+    pub fn mapping_advice(&self, empty: &[&str], fields: &[impl AsRef<str>]) -> String {
+        let (column, field) = match (empty, fields) {
+            _ if self.are_listed => return "add the field to its column's fallbackPaths".into(),
+            ([column], [field]) => (*column, field.as_ref()),
+            (_, [field]) => ("COLUMN", field.as_ref()),
+            _ => ("COLUMN", "FIELD"),
+        };
+        let path = |key: &str| {
+            let is_plain = key.chars().all(|c| c.is_alphanumeric() || c == '_');
+            json!(if is_plain {
+                format!("$.{key}")
+            } else {
+                format!("$.\"{key}\"")
+            })
+        };
+        format!(
+            "load both names into one column by adding to the spec: {{otherColumns: ByName, columns: [{{name: {}, path: {}, fallbackPaths: [{}]}}]}}",
+            json!(column),
+            path(column),
+            path(field)
+        )
     }
 
     /// The first of [`Self::lacking`] for a valid object, found without allocating.

@@ -6,7 +6,7 @@
 //! | [`unknown_fields`] | reports keys that no column takes |
 //! | [`missing_envelope`] | rejects change events and deletes that the job would load as plain rows |
 //! | [`source_tables`] | halts on events from another source table, or after a column was renamed |
-//! | [`deletes`] | finds tombstones whose delete event is missing |
+//! | [`deletes`] | finds tombstones whose delete event is missing, and deletes that a filter may drop |
 
 mod deletes;
 mod history;
@@ -71,6 +71,8 @@ pub struct Checks {
     pub finds_rows_only: bool,
     /// Whether the table's schema was read after the batch's messages were written.
     pub schema_is_current: bool,
+    /// Whether a filter would drop a delete that has only its key, and the user has not said that deletes have more.
+    filter_needs_values: bool,
     unknown: UnknownFields,
     purpose: Purpose,
     history: StreamHistory,
@@ -121,13 +123,15 @@ impl Checks {
             is_schemaless: false,
             finds_rows_only: false,
             schema_is_current: true,
+            filter_needs_values: deletes::filter_needs_values(plan, table),
             unknown: UnknownFields::new(plan, table)?,
             purpose: Purpose::default(),
             history: StreamHistory::default(),
             enabled: SourceChecks {
                 tables: !names_tables,
                 renames: plan.on_new_field.is_none() || plan.adds_columns(),
-                adds_columns: plan.adds_columns().then_some(plan.dialect),
+                adds_columns: plan.adds_columns(),
+                dialect: plan.dialect,
             },
             passed: HashSet::new(),
             passed_bytes: 0,
@@ -300,6 +304,19 @@ impl Checks {
     /// Remembers a Debezium delete event. Call it for every one, selected or not.
     pub fn note_delete(&mut self, event: &Record<'_>) {
         self.history.lock().deletes.add(event);
+    }
+
+    /// Warns if the job's filter may drop this delete, whose before image may have nothing but the key.
+    pub fn check_bare_delete(&mut self, event: &Record<'_>) {
+        if self.filter_needs_values && self.loads() {
+            let message = format_args!(
+                "the delete at partition {} offset {} may have no values but its key, so where or precedingFilter may have dropped it, and left its row in the table",
+                event.partition, event.offset
+            );
+            let advice = "Filter with select instead. Or have the source send whole old rows (in PostgreSQL, REPLICA IDENTITY FULL), and set format.beforeImages: Full.";
+            let warning = Fault::new(Reason::DeletesAtRisk, message).with_advice(advice);
+            self.observations.push(Observation::Warning(warning));
+        }
     }
 
     /// Whether a Debezium tombstone only repeats the delete event before it.

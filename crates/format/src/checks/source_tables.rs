@@ -56,6 +56,8 @@ struct SourceTable {
     full_name: String,
     /// The sets of columns that were loaded, the latest last.
     column_sets: Vec<Vec<String>>,
+    /// The latest set that is known to have had a column for each of its fields.
+    fitted: Vec<String>,
 }
 
 /// The job's settings for the checks in this module.
@@ -72,8 +74,9 @@ pub struct SourceChecks {
     pub tables: bool,
     /// Whether to halt on a renamed column. This is false under `onNewField: Ignore` and `Halt`.
     pub renames: bool,
-    /// The engine, if the job adds the columns that its table lacks.
-    pub adds_columns: Option<Dialect>,
+    /// Whether the job adds the columns that its table lacks.
+    pub adds_columns: bool,
+    pub dialect: Dialect,
 }
 
 /// The change events around the job's committed offsets, read when a loader starts.
@@ -128,11 +131,11 @@ impl SourceTables {
         let is_own =
             |event: &&ChangeEvent| !rules.enabled.tables || stem(&event.table) == stem(&own.table);
         for event in sample.earlier.iter().filter(is_own) {
-            sources.remember(event);
+            sources.remember(event, true);
         }
         // The own table's rows may still halt later, but its columns are needed now, to compare other tables with.
         if sources.tables[0].column_sets.is_empty() && sources.check_rename(own, rules).is_ok() {
-            sources.remember(own);
+            sources.remember(own, false);
         }
         for event in sample.earlier.iter().filter(|event| !is_own(event)) {
             if sources.check_table(event).is_err() {
@@ -157,7 +160,7 @@ impl SourceTables {
             self.check_table(event)?;
         }
         self.check_rename(event, rules)?;
-        self.remember(event);
+        self.remember(event, rules.inputs.unknown(&event.columns).is_empty());
         Ok(())
     }
 
@@ -176,14 +179,19 @@ impl SourceTables {
                 stem: stem(&event.table),
                 full_name: event.full_name.clone(),
                 column_sets: Vec::new(),
+                fitted: Vec::new(),
             });
             self.tables.len() - 1
         });
         &mut self.tables[index]
     }
 
-    fn remember(&mut self, event: &ChangeEvent) {
-        let sets = &mut self.table_of(event).column_sets;
+    fn remember(&mut self, event: &ChangeEvent, has_fitted: bool) {
+        let table = self.table_of(event);
+        if has_fitted && event.operation.has_all_columns() {
+            table.fitted.clone_from(&event.columns);
+        }
+        let sets = &mut table.column_sets;
         if event.operation.has_all_columns() && !sets.contains(&event.columns) {
             if sets.len() == MAX_COLUMN_SETS {
                 sets.remove(0);
@@ -221,12 +229,15 @@ impl SourceTables {
     /// Fails if the event has both gained an unread column and lost a loaded one, as after a rename. An event is
     /// written as a whole row, so loading it would erase the lost column's stored value.
     fn check_rename(&self, event: &ChangeEvent, rules: SourceRules<'_>) -> Result<(), Fault> {
-        let sets = self.find(event).map(|at| &self.tables[at].column_sets[..]);
-        let sets = sets.unwrap_or_default();
-        // A job that adds columns would bring an old name back for an event from before a rename.
-        let has_passed = match rules.enabled.adds_columns {
-            Some(_) => sets.last() == Some(&event.columns),
-            None => sets.contains(&event.columns),
+        let table = self.find(event).map(|at| &self.tables[at]);
+        let sets = table.map_or(&[][..], |table| &table.column_sets);
+        let has_fitted = table.is_some_and(|table| table.fitted == event.columns);
+        // A job that adds columns would bring an old name back, for an event from before the source's rename or
+        // after the table's.
+        let has_passed = if rules.enabled.adds_columns {
+            sets.last() == Some(&event.columns) && !has_fitted
+        } else {
+            sets.contains(&event.columns)
         };
         if !rules.enabled.renames || !event.operation.has_all_columns() || has_passed {
             return Ok(());
@@ -238,6 +249,8 @@ impl SourceTables {
                 gained = without(&event.columns, previous);
                 missing = without(previous, &event.columns);
             }
+            // If the table lacks a field now, it has lost a column that such events have filled.
+            Some(_) if has_fitted => {}
             Some(previous) => {
                 let never_filled = rules.inputs.lacking(previous);
                 gained.retain(|name| !previous.iter().any(|old| old == name));
@@ -268,13 +281,19 @@ impl SourceTables {
             describe_fields(&gained),
             describe_fields(&missing),
         );
-        let detail = match (rules.enabled.adds_columns, &missing[..], &gained[..]) {
-            (Some(dialect), [old], [new]) => {
-                Detail::AlterClause(rename_clause(dialect, old, new).into())
+        let fault = Fault::new(Reason::UnknownField, message);
+        let mapping = rules.inputs.mapping_advice(&missing, &gained);
+        Err(match (&missing[..], &gained[..]) {
+            ([old], [new]) if !rules.inputs.are_listed => {
+                let clause = rename_clause(rules.enabled.dialect, old, new);
+                fault
+                    .with_advice(format_args!("Add a column only if the two are unrelated. Otherwise {mapping}. Or give the column the field's name, and the job continues by itself."))
+                    .with_detail(Detail::AlterClause(clause.into()))
             }
-            _ => Detail::None,
-        };
-        Err(Fault::new(Reason::UnknownField, message).with_detail(detail))
+            _ => fault.with_advice(format_args!(
+                "For each renamed field, {mapping}. Add a column only for a field that is new."
+            )),
+        })
     }
 }
 

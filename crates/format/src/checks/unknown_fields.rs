@@ -2,13 +2,13 @@
 
 use routineload_core::{
     Fault, Reason,
-    config::rows::{Dialect, Merge, OnNewField, RowPlan},
+    config::rows::{Dialect, Merge, RowPlan},
     warehouse::{KeyModel, TableSchema},
     wire::report::MAX_UNKNOWN_FIELDS,
 };
 
 use super::{
-    input_keys::{InputKeys, MAX_KEY_BYTES, describe_fields, name_of},
+    input_keys::{InputKeys, MAX_KEY_BYTES, describe_fields, keys_of, name_of},
     missing_envelope::{self, EnvelopeKeys},
     observation::Observation,
     purpose::Purpose,
@@ -46,15 +46,10 @@ pub struct UnknownFields {
 impl UnknownFields {
     pub fn new(plan: &RowPlan, table: Option<&TableSchema>) -> Result<Self, Fault> {
         let inputs = InputKeys::new(plan, table);
-        // A new column is added at the halt, before any row that has its field is loaded.
-        let halts = matches!(
-            plan.on_new_field,
-            Some(OnNewField::Halt | OnNewField::AddColumn)
-        );
-        if halts && !inputs.are_listed && table.is_none() {
+        if plan.needs_table_columns() && table.is_none() {
             return Err(Fault::new(
                 Reason::WarehouseAccessDenied,
-                "schema.onNewField needs SELECT on the table to read its columns, or for Halt the fields listed in columns",
+                "the login may not read the table's columns, which schema.onNewField needs; SELECT on the table would show them",
             ));
         }
         let may_misread = missing_envelope::may_misread(plan);
@@ -62,7 +57,8 @@ impl UnknownFields {
         Ok(Self {
             dialect: plan.dialect,
             reports: inputs.are_known && (!inputs.are_listed || plan.on_new_field.is_some()),
-            halts,
+            // A new column is added at the halt, before any row that has its field is loaded.
+            halts: plan.stops_at_new_fields(),
             rejects_envelope: may_misread,
             rejects_delete: may_misread
                 && plan.load.merge == Merge::Append
@@ -178,23 +174,34 @@ impl UnknownFields {
                 }
             }
         }
-        let halt = (self.halts && purpose.halts()).then(|| {
-            if self.inputs.are_listed {
-                format!(
-                    "it has {}, which columns does not list",
-                    describe_fields(&names)
-                )
-            } else {
-                format!("it has {}, which the table lacks", describe_fields(&names))
-            }
-        });
+        let halt = (self.halts && purpose.halts()).then(|| self.halt(&names, object));
         if halt.is_some() {
             self.halted_on.clone_from(&names);
         }
         observations.extend(names.into_iter().map(Observation::UnknownField));
         match halt {
-            Some(why) => Err(EncodeError::Halt(Fault::new(Reason::UnknownField, why))),
+            Some(fault) => Err(EncodeError::Halt(fault)),
             None => Ok(()),
         }
+    }
+
+    /// The halt for a row's unknown fields. If the row also leaves a column empty, one may have been renamed.
+    fn halt(&self, names: &[String], object: &[u8]) -> Fault {
+        let (lacks, add) = if self.inputs.are_listed {
+            ("columns does not list", "add it to columns")
+        } else {
+            ("the table lacks", "add its column")
+        };
+        let has = format!("it has {}, which {lacks}", describe_fields(names));
+        let empty = self.inputs.lacking(&keys_of(object));
+        if empty.is_empty() {
+            return Fault::new(Reason::UnknownField, has);
+        }
+        let message = format_args!("{has}, and is without {}", describe_fields(&empty));
+        Fault::new(Reason::UnknownField, message).with_advice(format_args!(
+            "If the field is new, {add}, and the job continues by itself. If a field or a column was renamed, {}. \
+             To drop the field's values, set schema.onNewField: Ignore.",
+            self.inputs.mapping_advice(&empty, names)
+        ))
     }
 }

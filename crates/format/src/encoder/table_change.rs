@@ -161,6 +161,7 @@ fn text_columns(names: &[String]) -> SourceSchema {
         name: name.clone(),
         kind: SqlType::UnsizedText,
         comment: None,
+        has_default: false,
     };
     SourceSchema {
         columns: names.iter().map(column).collect(),

@@ -108,6 +108,7 @@ impl<'a> Language<'a> for &'a Avro {
             name: name.into(),
             kind: self.column_type(field),
             comment: from_source.or(field["doc"].as_str()).map(Into::into),
+            has_default: !field["type"].is_array() || !field["default"].is_null(),
         }
     }
 }

@@ -17,6 +17,7 @@ pub fn schema(types: &[u8], key: Option<&[u8]>) -> SourceSchema {
             name: name_of(name),
             kind: column_type(&String::from_utf8_lossy(declared).to_lowercase()),
             comment: None,
+            has_default: false,
         })
     });
     let key = key.and_then(|names| serde_json::from_slice(names).ok());

@@ -34,6 +34,7 @@ impl<'a> Language<'a> for Connect {
             name: name.into(),
             kind: self.column_type(field),
             comment: comment.map(Into::into),
+            has_default: field["optional"] == false || !field["default"].is_null(),
         }
     }
 }

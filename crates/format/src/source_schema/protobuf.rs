@@ -37,6 +37,7 @@ impl<'a> Language<'a> for Protobuf<'a> {
                 _ => element,
             },
             comment: None,
+            has_default: false,
         }
     }
 }

@@ -98,7 +98,7 @@ fn halt_stops_at_every_row_with_a_new_field_and_is_no_bad_row() {
             .len(),
         1
     );
-    rejects_plan(&plan, None, "needs SELECT");
+    rejects_plan(&plan, None, "SELECT on the table");
 }
 
 #[test]

@@ -27,8 +27,6 @@ use crate::{
 };
 
 const MAX_WARNINGS: usize = 16;
-/// The one warning of a loader that is about a batch, and not about the job's mapping.
-const OF_A_BATCH: Reason = Reason::RowsMayBeDoubled;
 
 /// What one reconcile knows.
 pub struct WarningInputs<'a> {
@@ -117,7 +115,7 @@ pub fn next(
     if let Some(plan) = inputs.plan {
         warnings.add_mapping_warnings(plan, inputs.reports);
     }
-    warnings.add_batch_warnings(inputs.reports);
+    warnings.add_event_warnings(inputs.reports);
     WarningFields {
         warnings: warnings.finish(),
         unknown_fields: unknown_fields(&previous.unknown_fields, inputs),
@@ -189,7 +187,7 @@ impl Warnings<'_> {
         // The first pod's message wins.
         let reported = reports.iter().rev().flat_map(|report| &report.warnings);
         let mut reported = reported
-            .filter(|fault| fault.reason != OF_A_BATCH)
+            .filter(|fault| !fault.reason.is_of_one_event())
             .peekable();
         if reported.peek().is_none() && self.list.iter().all(|old| old.mapping.is_none()) {
             return;
@@ -216,15 +214,21 @@ impl Warnings<'_> {
         }
     }
 
-    /// Adds the warnings about single batches. No edit takes a batch's rows out of the table, so each has its own entry, until that is accepted.
-    fn add_batch_warnings(&mut self, reports: &[&LoaderReport]) {
-        let reason = OF_A_BATCH.name();
-        let id = |fault: &Fault| format!("{reason}:{}", render::digest(&json!(fault.message)));
+    /// Adds the warnings about single events, such as a batch. No edit undoes one, so each has its own entry, until that is accepted.
+    fn add_event_warnings(&mut self, reports: &[&LoaderReport]) {
+        let id = |fault: &Fault| {
+            format!(
+                "{}:{}",
+                fault.reason.name(),
+                render::digest(&json!(fault.message))
+            )
+        };
         let reported = reports.iter().flat_map(|report| &report.warnings);
-        let reported = reported.filter(|fault| fault.reason == OF_A_BATCH);
+        let reported = reported.filter(|fault| fault.reason.is_of_one_event());
         let reported: Vec<_> = reported.map(|fault| (id(fault), fault)).collect();
+        let is_of_event = |old: &Warning| Reason::named(&old.reason).is_of_one_event();
         self.list.retain(|old| {
-            old.reason != reason || !old.accepted || reported.iter().any(|(id, _)| *id == old.id)
+            !is_of_event(old) || !old.accepted || reported.iter().any(|(id, _)| *id == old.id)
         });
         for (id, fault) in reported {
             if self.list.len() < MAX_WARNINGS && self.list.iter().all(|old| old.id != id) {
@@ -474,7 +478,7 @@ fn fields_note(fields: &[&UnknownField], is_full: bool) -> Option<Note> {
         fields[0].id()
     };
     let message = format!(
-        "Messages have fields that no column of {table} takes: {}; the first was seen at partition {partition} offset {offset}. Add the columns, and replay to fill the rows loaded since. To accept it, add {id} to spec.acceptWarnings.",
+        "Messages have fields that no column of {table} takes: {}; the first was seen at partition {partition} offset {offset}. Add the columns, or for a renamed field a fallbackPaths entry. To fill in the rows loaded since, replay them, and unless the table has a unique key, delete them first. To accept it, add {id} to spec.acceptWarnings.",
         list(names)
     );
     Some(Note::new(reason, message))

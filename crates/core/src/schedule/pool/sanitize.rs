@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
-    Fault, Partition,
+    Partition,
     config::routing::{MAX_TABLE_NAME_BYTES, MAX_TOPICS},
     fault::one_line,
     wire::{
@@ -68,11 +68,8 @@ fn sanitize_report(report: &mut LoaderReport, partitions: u32) {
     for name in names.chain(&mut report.new_tables) {
         *name = one_line(name, MAX_TABLE_NAME_BYTES);
     }
-    let of_tables = report.tables.iter_mut().map(|table| &mut table.halt);
-    let halts = report.partitions.iter_mut().map(|p| &mut p.halt);
-    let halts = halts.chain(of_tables).flatten();
-    for fault in halts.chain(&mut report.fault).chain(&mut report.warnings) {
-        *fault = Fault::new(fault.reason, &fault.message);
+    for fault in report.faults_mut() {
+        *fault = fault.reworded(&fault.message);
     }
     keep_last(&mut report.rejects, MAX_REJECTS);
     for reject in &mut report.rejects {

@@ -217,6 +217,7 @@ fn what_is_kept_of_a_report_is_small_however_large_it_was() {
         detail: crate::fault::Detail::None,
         reason: Reason::SeveralSourceTables,
         message: long(),
+        own_advice: Some(long().into()),
     };
     let reject = Reject {
         partition: 0.into(),
