@@ -886,7 +886,8 @@ spec:
                   skip:
                     description: 'Messages that are never loaded, even by a replay:
                       the way past a bad row or a lost range. Entries that the job
-                      has passed can stay or be removed.'
+                      has passed can be removed, but audit then cannot verify their
+                      offsets.'
                     items:
                       description: A run of offsets in one partition.
                       properties:
@@ -4853,8 +4854,8 @@ spec:
                       type: string
                     reason:
                       description: TableRecreated, DeletesAtRisk, DeletesMayBeLost,
-                        OverlappingJob, RowsMayBeDoubled, OlderRowsLackValues, SchemaUnknown
-                        or SeveralSourceTables. More may come.
+                        OverlappingJob, RowsMayBeDoubled, OlderRowsLackValues, ChangesUnordered,
+                        SchemaUnknown or SeveralSourceTables. More may come.
                       type: string
                     since:
                       description: When it was first seen.

@@ -11,6 +11,7 @@ impl<Key: PartialEq, Value> WeakCache<Key, Value> {
     }
 
     /// Returns the live value for `key`, if there is one.
+    #[cfg(feature = "kafka-security")]
     pub fn get(&self, key: Key) -> Option<Arc<Value>> {
         self.get_or_create(key, || Err(())).ok()
     }

@@ -82,7 +82,7 @@ pub struct Errors {
     pub on_topic_recreated: OnTopicRecreated,
 
     /// Messages that are never loaded, even by a replay: the way past a bad row or a lost range.
-    /// Entries that the job has passed can stay or be removed.
+    /// Entries that the job has passed can be removed, but audit then cannot verify their offsets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub skip: Vec<SkipRange>,

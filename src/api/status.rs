@@ -370,7 +370,7 @@ pub struct Warning {
     pub id: String,
 
     /// TableRecreated, DeletesAtRisk, DeletesMayBeLost, OverlappingJob, RowsMayBeDoubled,
-    /// OlderRowsLackValues, SchemaUnknown or SeveralSourceTables. More may come.
+    /// OlderRowsLackValues, ChangesUnordered, SchemaUnknown or SeveralSourceTables. More may come.
     pub reason: String,
 
     /// The cause, and what to do.

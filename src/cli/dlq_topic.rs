@@ -80,7 +80,11 @@ impl DlqTopic {
         let later_watermarks = all_watermarks(&dlq_admin, &topic).await?;
 
         let (of_job, of_redrive) = (markers(&loaded)?, markers(&redriven)?);
-        let replays = ReplayFilter::new(of_job.iter().map(|(&p, marker)| (p, marker)));
+        let replays = ReplayFilter::new(
+            of_job
+                .iter()
+                .map(|(p, marker)| (*p, loaded[p].offset, marker)),
+        );
         let mut dlq = Self {
             source,
             topic,

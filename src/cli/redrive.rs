@@ -144,11 +144,13 @@ async fn redrive(args: &Args, job: &ResolvedJob, scan: DlqScan) -> anyhow::Resul
     }
     if superseded > 0 {
         println!(
-            "{superseded} left out, since a later attempt or a replay reads those messages again"
+            "{superseded} left out, since a later attempt or a replay has read those messages again"
         );
     }
     if waiting > 0 {
-        println!("{waiting} wait for a batch that was still open; run redrive again for those");
+        println!(
+            "{waiting} wait for a batch or a replay that has not finished; run redrive again for those"
+        );
     }
     Ok(())
 }

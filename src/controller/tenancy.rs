@@ -111,6 +111,9 @@ pub fn check_group(
                 "consumer group {} belongs to job {}",
                 plan.source.group_id, first.2
             ),
+        )
+        .with_advice(
+            "To replace that job, delete it. Otherwise give this job a source.groupId of its own.",
         )),
         _ => Ok(()),
     }

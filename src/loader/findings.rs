@@ -36,7 +36,7 @@ pub struct Findings {
 #[derive(Default)]
 struct Entries {
     unknown_fields: Vec<UnknownField>,
-    /// For each topic and table, the first of each reason, and each that is about one event.
+    /// For each topic and table, the first of each reason, and each that is about loaded rows.
     warnings: Vec<((TopicKey, Option<String>), Fault)>,
     statements: Vec<Statement>,
 }
@@ -88,7 +88,12 @@ impl Findings {
     pub fn warnings(&self) -> Vec<Fault> {
         let warnings = &self.entries().warnings;
         let latest = &warnings[warnings.len().saturating_sub(MAX_WARNINGS)..];
-        latest.iter().map(|(_, warning)| warning.clone()).collect()
+        let mut reported: Vec<_> = latest.iter().map(|(_, warning)| warning.clone()).collect();
+        if warnings.len() > MAX_WARNINGS {
+            let more = "a loader has more warnings than status can list, and its log has them all";
+            reported[0] = reported[0].reworded(more);
+        }
+        reported
     }
 
     pub fn statements(&self) -> Vec<Statement> {
@@ -149,10 +154,10 @@ impl Findings {
             None => warning.clone(),
         };
         let warnings = &mut self.entries().warnings;
-        let is_of_event = warning.reason.is_of_one_event();
+        let is_about_rows = warning.reason.is_about_loaded_rows();
         let own = (self.topic, self.table.clone());
         let is_same = |(about, old): &(_, Fault)| {
-            *about == own && (old == warning || (old.reason == warning.reason && !is_of_event))
+            *about == own && (old == warning || (old.reason == warning.reason && !is_about_rows))
         };
         if !warnings.iter().any(is_same) {
             warn!(job = %self.job, reason = warning.reason.name(), "warning: {warning}");
@@ -164,7 +169,19 @@ impl Findings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use routineload_core::{config::plan::example, warehouse::Column};
+    use routineload_core::{Reason, config::plan::example, warehouse::Column};
+
+    #[test]
+    fn a_report_says_that_it_leaves_warnings_out() {
+        let findings = Findings::new(example().id);
+        for column in 0..=MAX_WARNINGS {
+            assert!(findings.warnings().iter().all(|w| w.message.len() < 3));
+            findings.warn(&Fault::new(Reason::OlderRowsLackValues, column));
+        }
+        let reported = findings.warnings();
+        assert_eq!(reported.len(), MAX_WARNINGS);
+        assert!(reported[0].message.contains("more warnings"));
+    }
 
     #[test]
     fn a_field_is_kept_from_its_first_sight_until_it_has_a_column() {

@@ -171,17 +171,17 @@ impl Table {
         let Some(before) = schema.known() else {
             return Ok(());
         };
-        let Ok(Some(now)) = self.job.warehouse.columns(&self.job.plan.destination).await else {
-            // The next batch then reads the schema, and reports why it cannot.
-            self.forget_schema();
-            return Ok(());
-        };
+        let now = self
+            .job
+            .warehouse
+            .columns(&self.job.plan.destination)
+            .await?;
         let mut names = before.columns.iter().map(|column| &column.name);
-        match names.find(|name| now.column(name).is_none()) {
+        match names.find(|name| now.as_ref().is_none_or(|now| now.column(name).is_none())) {
             Some(name) => Err(Fault::new(
                 Reason::TransactionAborted,
                 format_args!(
-                    "the table has lost its column {name} since the batch's rows were encoded"
+                    "the table no longer shows its column {name}, for which the batch's rows were encoded"
                 ),
             )),
             None => Ok(()),

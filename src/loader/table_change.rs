@@ -120,6 +120,13 @@ impl Change<'_> {
             }
             Err(fault) if self.next_change().await? == Some(change) => {
                 let cause = fault.message.trim_end_matches('.');
+                // The columns have no bearing on a missing grant.
+                let statement = match fault.reason {
+                    Reason::WarehouseAccessDenied => {
+                        statement.split(" (").next().unwrap_or_default()
+                    }
+                    _ => &statement,
+                };
                 return Err(Fault::new(
                     fault.reason,
                     format_args!("{cause}. The statement: {statement}"),

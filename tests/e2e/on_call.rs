@@ -232,6 +232,20 @@ fn one_denial_gives_all_the_grants_that_a_job_needs() {
 }
 
 #[test]
+fn a_job_is_not_ready_while_all_of_its_tables_are_missing() {
+    let fixture = Fixture::new("no-tables");
+    let job = fixture.draft("orders");
+    job.create_topic(1);
+    job.produce(0..3);
+    let routing = json!({"routes": [{"match": ".*", "table": "orders"}]});
+    job.apply(json!({"target": {"table": null}, "routing": routing}));
+    job.wait_stalled("TableNotFound");
+    job.create_table();
+    job.wait_rows(0..3);
+    job.wait_ready();
+}
+
+#[test]
 fn without_the_operator_no_job_reads_healthy() {
     let fixture = Fixture::alone("no-operator");
     wait_verdict(&fixture.job("orders", 1, json!({})), "Healthy");

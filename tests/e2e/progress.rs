@@ -12,8 +12,11 @@ use serde_json::{Value, json};
 
 use crate::harness::{Fixture, Job, api::text, message};
 
-/// Each "set a.b: VALUE" or "add to a.b: VALUE" in a message, as a patch of the spec.
+/// Each "set a.b: VALUE" or "add to a.b: VALUE" in a message, as a patch of the spec; or the patch at its end.
 fn edits_named_in(message: &str) -> Vec<Value> {
+    if let Some((_, patch)) = message.split_once("add to the spec: ") {
+        return vec![serde_saphyr::from_str(patch).unwrap()];
+    }
     let edit = |rest: &str| {
         let (field, rest) = rest.split_once(": ")?;
         let (outer, inner) = field.split_once('.').filter(|_| !field.contains(' '))?;

@@ -60,7 +60,7 @@ impl Outage {
 
 impl Drop for Outage {
     fn drop(&mut self) {
-        operator::while_api_server_starts(|| drop(api::run(CLUSTER, &["api", "start"])));
+        operator::while_without_roles(|| drop(api::run(CLUSTER, &["api", "start"])));
     }
 }
 

@@ -251,11 +251,13 @@ impl Rig {
     }
 }
 
-/// The edit that an error gives after `spec: `, up to the end of its sentence.
+/// The edit that a halt advises for a renamed field.
 #[track_caller]
-pub fn advised_spec(error: &str) -> Value {
-    let (_, rest) = error.split_once("spec: ").expect(error);
-    serde_saphyr::from_str(rest.split(". ").next().unwrap()).expect(error)
+pub fn advised_mapping(error: &str) -> Value {
+    let advice = "set otherColumns: ByName and add to columns: ";
+    let (_, rest) = error.split_once(advice).expect(error);
+    let entry: Value = serde_saphyr::from_str(rest.split(". ").next().unwrap()).expect(error);
+    json!({"otherColumns": "ByName", "columns": [entry]})
 }
 
 impl Ended {

@@ -323,7 +323,7 @@ spec:
                     - Restart
                     type: string
                   skip:
-                    description: "Messages that are never loaded, even by a replay: the way past a bad row or a lost range. Entries that the job has passed can stay or be removed."
+                    description: "Messages that are never loaded, even by a replay: the way past a bad row or a lost range. Entries that the job has passed can be removed, but audit then cannot verify their offsets."
                     items:
                       description: A run of offsets in one partition.
                       properties:
@@ -3820,7 +3820,8 @@ spec:
                     reason:
                       description: >-
                         TableRecreated, DeletesAtRisk, DeletesMayBeLost, OverlappingJob,
-                        RowsMayBeDoubled, OlderRowsLackValues, SchemaUnknown or SeveralSourceTables. More may come.
+                        RowsMayBeDoubled, OlderRowsLackValues, ChangesUnordered, SchemaUnknown or SeveralSourceTables.
+                        More may come.
                       type: string
                     since:
                       description: When it was first seen.

@@ -153,7 +153,7 @@ reasons! {
     HeadersTooLarge: Stall, "Shorten the job's column list and expressions, or raise the server's header limit.";
 
     // Halts of one partition. The fault's message gives the exact edit; see also `Fault::skippable`.
-    BadRow: Halt, "If the table or the mapping is at fault, fix it, and the partition continues by itself. errors.onBadRow: DeadLetter sets such messages aside.";
+    BadRow: Halt, "If the table or the mapping is at fault, fix it, and the partition continues by itself. errors.onBadRow: DeadLetter sets such messages aside, in an existing errors.deadLetterTopic.";
     TooManyBadRows: Halt, "Fix the table or the mapping, or raise errors.maxBadRows.";
     MessagesLost: Halt, "They can come only from another copy of the data. Raise the topic's retention, so that no more are lost.";
     RangeInDoubt: Halt, "Look in the table, then give the batch's outcome in recovery.batches.";
@@ -173,7 +173,8 @@ reasons! {
     DeletesAtRisk: Warn, "Set tombstones: Delete, and keep the topic's delete.retention.ms above the job's longest lag.";
     DeletesMayBeLost: Warn, "Deleted rows may have stayed in the table. To be sure, suspend the job, empty the table, and resume it with spec.replay from Earliest.";
     RowsMayBeDoubled: Warn, "Run routineload audit on that partition, and delete the rows that it finds twice.";
-    OlderRowsLackValues: Warn, "Give those rows their values, with an UPDATE in the warehouse or a new snapshot from the connector.";
+    ChangesUnordered: Warn, "Name the key in the connector's message.key.columns, or use a topic of one partition. Then compare the table with its source.";
+    OlderRowsLackValues: Warn, "If it is NOT NULL in the source, UPDATE the rows where it is null to the source's default. Otherwise have the connector snapshot the table again.";
     TableRecreated: Warn, "To load them again, suspend the job, empty the table, and resume it with spec.replay from Earliest.";
     OverlappingJob: Warn, "Those rows load twice, or replace newer ones in a unique-key table. Set source.allowDuplicateRows: true if that is intended.";
 }
@@ -193,9 +194,12 @@ impl Reason {
         )
     }
 
-    /// Whether a warning with this reason is about one past event, which no edit of the job undoes.
-    pub fn is_of_one_event(self) -> bool {
-        matches!(self, Self::RowsMayBeDoubled | Self::OlderRowsLackValues)
+    /// Whether a warning with this reason is about rows that are already in the table, which no edit of the job corrects.
+    pub fn is_about_loaded_rows(self) -> bool {
+        matches!(
+            self,
+            Self::RowsMayBeDoubled | Self::OlderRowsLackValues | Self::ChangesUnordered
+        )
     }
 
     /// Whether a fault with this reason can concern one of a job's topics or tables, and leave the
@@ -335,7 +339,7 @@ impl Fault {
             id.map(|id| format!("topicId: {id:?}")),
         ];
         let fixes = format!(
-            "{} To go on without {}, add this errors.skip entry to the spec: {{errors: {{skip: [{{{}}}]}}}}",
+            "{} To go on without {}, keep any other errors.skip entries and add to the spec: {{errors: {{skip: [{{{}}}]}}}}",
             self.reason.advice(),
             if is_one { "that message" } else { "them" },
             fields.into_iter().flatten().collect::<Vec<_>>().join(", ")
@@ -407,8 +411,8 @@ mod tests {
         assert_eq!(
             bad.in_topic(None, Some("id")).to_string(),
             "offset 7 is bad. If the table or the mapping is at fault, fix it, and the partition continues by itself. \
-             errors.onBadRow: DeadLetter sets such messages aside. To go on without that message, \
-             add this errors.skip entry to the spec: {errors: {skip: [{partition: 3, from: 7, to: 7, topicId: \"id\"}]}}"
+             errors.onBadRow: DeadLetter sets such messages aside, in an existing errors.deadLetterTopic. To go on without that message, \
+             keep any other errors.skip entries and add to the spec: {errors: {skip: [{partition: 3, from: 7, to: 7, topicId: \"id\"}]}}"
         );
         let topic = "t".repeat(249);
         for &reason in Reason::ALL.iter().filter(|reason| reason.is_skippable()) {

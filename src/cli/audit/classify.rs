@@ -52,7 +52,7 @@ impl UnverifiedReason {
                 "they may be among the table's rows that have no partition and offset"
             }
             Self::CountedSkip => {
-                "rows are missing, but the job has skipped as many messages, and does not record which; errors.onBadRow: DeadLetter would"
+                "rows are missing, but the job has skipped as many messages, and does not record which. Put back any errors.skip entry that was removed; in place of errors.onBadRow: Skip, DeadLetter would record them"
             }
             Self::NotInLog => "Kafka does not hold these offsets any more",
             Self::RowsWithoutMessage => {

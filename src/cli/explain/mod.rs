@@ -224,7 +224,10 @@ async fn look_up(client: Client, subject: &Subject) -> anyhow::Result<Explanatio
 
 /// The tables in the operator's record of a job that has several.
 async fn table_names(client: Client, job: &RoutineLoadJob) -> Option<BTreeSet<String>> {
-    job.status.as_ref()?.tables.as_ref()?;
+    let status = job
+        .status
+        .as_ref()
+        .filter(|status| status.tables.is_some())?;
     let maps = Api::<ConfigMap>::default_namespaced(client);
     let data = maps.get(&record_name(&job.name_any())).await.ok()?.data?;
     let record = TopicHistory::read(data.get(RECORD_KEY)?).ok()?;
@@ -233,6 +236,8 @@ async fn table_names(client: Client, job: &RoutineLoadJob) -> Option<BTreeSet<St
             .tables
             .into_keys()
             .chain(record.routed_tables)
+            // A new table joins the record only once the operator has looked it up.
+            .chain(status.positions.iter().filter_map(|at| at.table.clone()))
             .collect(),
     )
 }

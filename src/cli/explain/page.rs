@@ -1,11 +1,17 @@
 //! Lays out labelled fields and tables for a terminal.
 
+use std::collections::BTreeSet;
+
 pub const LABEL_WIDTH: usize = 12;
 const TEXT_WIDTH: usize = 88;
 
 /// The output under construction.
 #[derive(Default)]
-pub struct Page(pub String);
+pub struct Page {
+    pub text: String,
+    /// The sentences that [`Self::problem`] has written.
+    said: BTreeSet<String>,
+}
 
 impl Page {
     pub fn optional(&mut self, label: &str, text: Option<String>) {
@@ -26,6 +32,21 @@ impl Page {
             line = line + &word + " ";
         }
         self.unwrapped(label, &line);
+    }
+
+    /// Like [`Self::field`], for a cause and its advice. Several problems often have one advice, so a sentence
+    /// after the first is left out if an earlier problem has had it.
+    pub fn problem(&mut self, label: &str, text: &str) {
+        let mut sentences = text.split_inclusive(". ");
+        let cause = sentences.next().unwrap_or_default();
+        let (new, repeated): (Vec<_>, Vec<_>) =
+            sentences.partition(|sentence| self.said.insert(sentence.trim().into()));
+        let pointer = if repeated.is_empty() {
+            ""
+        } else {
+            "See the advice above. "
+        };
+        self.field(label, &format!("{cause}{pointer}{}", new.concat()));
     }
 
     /// Writes a label and its text on one line, so that a command can be copied.
@@ -63,8 +84,8 @@ impl Page {
     /// Writes one line. Control characters are replaced, because status quotes Kafka messages and servers'
     /// replies.
     pub fn line(&mut self, text: &str) {
-        self.0 += text.replace(char::is_control, " ").trim_end();
-        self.0.push('\n');
+        self.text += text.replace(char::is_control, " ").trim_end();
+        self.text.push('\n');
     }
 }
 

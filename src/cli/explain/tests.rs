@@ -174,6 +174,7 @@ fn warnings_and_unknown_fields_are_shown_whatever_the_verdict() {
     });
     let expected = "\
 Warning     TableRecreated:7: Rows are gone.
+            To accept a warning, add its id to spec.acceptWarnings.
 No column   nick (accepted), first seen at partition 1 offset 40, 2026-01-01T00:00:00Z
 ";
     let rendered = rendered(&explained(job("orders", status), None));
@@ -188,6 +189,17 @@ fn control_characters_in_quoted_text_are_removed() {
         rendered.contains("partition 1, BadRow: a [2Jb"),
         "{rendered}"
     );
+}
+
+#[test]
+fn advice_that_several_halts_share_is_given_once() {
+    let halt = |partition: i32| json!({"partition": partition, "reason": "BadRow", "message": format!("It is bad. Fix it. Or skip {partition}.")});
+    let rendered = rendered(&explained(
+        job("orders", json!({"halted": [halt(0), halt(1)]})),
+        None,
+    ));
+    assert!(rendered.contains("partition 0, BadRow: It is bad. Fix it. Or skip 0."));
+    assert!(rendered.contains("partition 1, BadRow: It is bad. See the advice above. Or skip 1."));
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub(super) fn render(explanation: &Explanation, now: Timestamp) -> String {
         Explanation::LoadTarget(target) => page.target(target, now),
         Explanation::Attention(attention) => page.attention(attention, now),
     }
-    page.0
+    page.text
 }
 
 impl Page {
@@ -48,7 +48,7 @@ impl Page {
             let topic = halt.topic.as_deref();
             // A table's entry below tells of its topic's first halt.
             if !problems(status).any(|problem| problem.message == halt.message) {
-                self.field(
+                self.problem(
                     "Halted",
                     &format!(
                         "{}, {}: {}",
@@ -309,11 +309,11 @@ impl Page {
         } in &tables.attention
         {
             match table {
-                Some(table) => self.field(
+                Some(table) => self.problem(
                     "Table",
                     &format!("{table} (topic {topic}), {reason}: {message}"),
                 ),
-                None => self.field("Topic", &format!("{topic}, {reason}: {message}")),
+                None => self.problem("Topic", &format!("{topic}, {reason}: {message}")),
             }
             if let Some(partition) = *partition {
                 let of_table = table
@@ -350,7 +350,17 @@ impl Page {
         for warning in &status.warnings {
             let id = &warning.id;
             let suffix = accepted(warning.accepted);
-            self.field("Warning", &format!("{id}{suffix}: {}", warning.message));
+            let message = match warning.message.split_once(". ") {
+                Some((cause, _)) if warning.accepted => cause,
+                _ => &warning.message,
+            };
+            self.problem("Warning", &format!("{id}{suffix}: {message}"));
+        }
+        if status.warnings.iter().any(|warning| !warning.accepted) {
+            self.field(
+                "",
+                "To accept a warning, add its id to spec.acceptWarnings.",
+            );
         }
         for field in &status.unknown_fields {
             let text = format!(

@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     registry: Option<String>,
     /// More of the job's spec, which wins over what is recognised, such as
-    /// 'source: {sasl: {mechanism: Plain, secretRef: {name: kafka-login}}}'
+    /// 'source: {sasl: {mechanism: PLAIN, secretRef: {name: kafka-login}}}'
     #[arg(long, value_name = "YAML", value_parser = draft::parse_spec)]
     spec: Option<Value>,
     /// The Secrets and ConfigMaps that --spec names; - is standard input

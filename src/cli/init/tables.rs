@@ -12,7 +12,7 @@ use routineload_core::{
     warehouse::{Column, KeyModel, TableSchema, same_name},
 };
 use routineload_format::{ADDED_FIELDS, EncodeError, Encoder, Purpose, Unrouted};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     draft::Draft,
@@ -47,8 +47,26 @@ struct Design {
 pub fn design(draft: &mut Draft, samples: &[Sample]) -> anyhow::Result<Tables> {
     set_tombstones(draft, samples)?;
     let (mut designs, mut failures) = (BTreeMap::new(), Vec::new());
-    for (table, parts) in sort(&draft.plan()?, samples, &mut Vec::new())? {
-        match design_one(&parts, &draft.args.key) {
+    let plan = draft.plan()?;
+    // The change events of several tables name their own keys, and --key is for the tables that have none.
+    let has_own_keys = plan.rows.envelope.is_some() && plan.destination.table.is_empty();
+    let shared_key = if has_own_keys {
+        Vec::new()
+    } else {
+        draft.args.key.clone()
+    };
+    let mut keyed_routes = Vec::new();
+    for (table, parts) in sort(&plan, samples, &mut Vec::new())? {
+        let mut design = design_one(&parts, &shared_key);
+        if design.is_err() && has_own_keys && !draft.args.key.is_empty() {
+            design = design_one(&parts, &draft.args.key);
+            keyed_routes.extend(
+                design
+                    .iter()
+                    .map(|_| keyed_routes_of(&table, &parts, &draft.args.key)),
+            );
+        }
+        match design {
             Ok(design) => drop(designs.insert(table, design)),
             Err(error) => failures.push(format!("table {table} cannot be designed: {error:#}")),
         }
@@ -70,10 +88,11 @@ pub fn design(draft: &mut Draft, samples: &[Sample]) -> anyhow::Result<Tables> {
             .given("/schema/createTable")
             .is_none_or(|mode| mode == "IfMissing")
     {
-        let key = Some(&draft.args.key).filter(|key| !key.is_empty());
+        let key = Some(shared_key).filter(|key| !key.is_empty());
         draft.set(
             &json!({"schema": {"createTable": "IfMissing", "onNewField": "AddColumn", "key": key}}),
         );
+        add_routes(draft, keyed_routes);
     } else {
         let topic = plan.topics.as_ref().map(|_| "_topic");
         draft.set(&json!({"metadataColumns": {"topic": topic, "partition": "_partition", "offset": "_offset", "batch": "_batch"}}));
@@ -94,9 +113,10 @@ pub fn design(draft: &mut Draft, samples: &[Sample]) -> anyhow::Result<Tables> {
         let rows = creating(&first.plan.rows, &schema.key);
         let statement =
             ddl::create_table_on_lines(&rows, &first.plan.destination, schema, draft.args.backends);
-        statements.push(statement.map_err(|fault| {
-            anyhow::anyhow!("table {table} cannot be designed: {}", fault.message)
-        })?);
+        statements.push(
+            statement
+                .map_err(|fault| anyhow::anyhow!("table {table} cannot be designed: {fault}"))?,
+        );
         for part in &parts {
             draft.notes.extend(try_on(part, schema)?);
         }
@@ -105,6 +125,34 @@ pub fn design(draft: &mut Draft, samples: &[Sample]) -> anyhow::Result<Tables> {
         are_created: plan.rows.create_table.is_some(),
         statements,
     })
+}
+
+/// The routes that give a table its key, one for each of its topics. `None` if a topic has other tables too.
+fn keyed_routes_of(table: &str, parts: &[Part], key: &[String]) -> Option<Vec<Value>> {
+    let route = |Part { plan, .. }: &Part| {
+        let pattern = regex::escape(&plan.source.topic);
+        plan.rows
+            .routed_by
+            .is_none()
+            .then(|| json!({"match": pattern, "table": table, "schema": {"key": key}}))
+    };
+    parts.iter().map(route).collect()
+}
+
+/// Puts the routes of [`keyed_routes_of`] before the others, or notes that the user must.
+fn add_routes(draft: &mut Draft, routes: Vec<Option<Vec<Value>>>) {
+    let routes: Option<Vec<_>> = routes.into_iter().collect();
+    match routes.map(|routes| routes.concat()) {
+        Some(routes) if routes.is_empty() => {}
+        Some(mut routes) if draft.given("/routing/routes").is_none() => {
+            let others = draft.manifest()["spec"]["routing"]["routes"].take();
+            routes.extend(others.as_array().into_iter().flatten().cloned());
+            draft.set(&json!({"routing": {"routes": routes}}));
+        }
+        _ => draft.notes.push(
+            "each table whose events name no key needs a route of its own, with schema.key".into(),
+        ),
+    }
 }
 
 /// Has the job apply tombstones, if the sample has some that are the only sign of a delete.

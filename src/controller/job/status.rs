@@ -74,12 +74,8 @@ pub fn next(job: &WatchedJob, inputs: &StatusInputs, now: Timestamp) -> JobStatu
     );
     let tables = tables_status(inputs, &halted).or_else(|| previous.tables.clone());
 
-    let mut conditions = Conditions::new(
-        inputs.readiness,
-        &previous.conditions,
-        job.generation(),
-        now,
-    );
+    let readiness = &readiness(inputs, tables.as_ref());
+    let mut conditions = Conditions::new(readiness, &previous.conditions, job.generation(), now);
     let estimate = inputs
         .progress
         .and_then(|progress| progress.backfill.as_ref());
@@ -99,7 +95,7 @@ pub fn next(job: &WatchedJob, inputs: &StatusInputs, now: Timestamp) -> JobStatu
     let stopped_table = tables::summary(tables.as_ref());
     let is_degraded = stopped_table.is_some() || !halted.is_empty();
     let degraded = stopped_table.unwrap_or_else(|| degraded(&halted));
-    let summary = summary(inputs, is_degraded.then_some(&degraded));
+    let summary = summary(inputs, readiness, is_degraded.then_some(&degraded));
     conditions.set(DEGRADED, Some(is_degraded), degraded);
 
     let start = inputs
@@ -131,7 +127,7 @@ pub fn next(job: &WatchedJob, inputs: &StatusInputs, now: Timestamp) -> JobStatu
         positions,
         loaded: inputs.loaded.clone(),
         last_bad_row,
-        phase: Some(phase_of(inputs).into()),
+        phase: Some(phase_of(inputs, readiness).into()),
         group_id: inputs
             .plan
             .map(|plan| plan.source.group_id.clone())
@@ -203,8 +199,16 @@ pub fn sample(job: &WatchedJob, inputs: &StatusInputs, status: &JobStatus) -> Jo
     }
 }
 
-fn phase_of(inputs: &StatusInputs) -> &'static str {
-    match (inputs.decision, inputs.readiness) {
+/// A job whose pods are ready is stalled all the same if each of its tables is.
+fn readiness(inputs: &StatusInputs, tables: Option<&TablesStatus>) -> Readiness {
+    match (inputs.decision, inputs.readiness, tables::stall(tables)) {
+        (Decision::Run(_), Readiness::Ready(_), Some(stall)) => Readiness::Stalled(stall),
+        (_, readiness, _) => readiness.clone(),
+    }
+}
+
+fn phase_of(inputs: &StatusInputs, readiness: &Readiness) -> &'static str {
+    match (inputs.decision, readiness) {
         (Decision::Suspend, _) => phase::SUSPENDED,
         (Decision::Complete, _) => phase::COMPLETED,
         (_, Readiness::Stalled(_)) => phase::STALLED,
@@ -215,9 +219,9 @@ fn phase_of(inputs: &StatusInputs) -> &'static str {
 }
 
 /// The `STATUS` column of `kubectl get`. It is one word, as a pod's is, so that the columns after it keep their places.
-fn summary(inputs: &StatusInputs, halt: Option<&Note>) -> String {
-    let phase = phase_of(inputs);
-    match (inputs.readiness, halt) {
+fn summary(inputs: &StatusInputs, readiness: &Readiness, halt: Option<&Note>) -> String {
+    let phase = phase_of(inputs, readiness);
+    match (readiness, halt) {
         _ if matches!(phase, phase::SUSPENDED | phase::COMPLETED) => phase.into(),
         (Readiness::Stalled(stall), _) => format!("Stalled:{}", stall.reason),
         (_, Some(halt)) => format!("Halted:{}", halt.reason),

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use routineload_core::{Fault, Handling, TopicKey, wire::report::LoaderReport};
+use routineload_core::{Fault, Handling, Reason, TopicKey, wire::report::LoaderReport};
 
 use super::observed::{ObservedTopic, ObservedTopics};
 use crate::{
@@ -183,6 +183,13 @@ pub fn note(problem: &TableProblem) -> Note {
         None => format!("Topic {topic}: {message}"),
     };
     Note::new(&problem.reason, message)
+}
+
+/// The note about a job of which every table has stopped, if the first awaits a fix that is not about its data.
+pub fn stall(tables: Option<&TablesStatus>) -> Option<Note> {
+    let has_stopped = |tables: &&TablesStatus| tables.total > 0 && tables.stopped == tables.total;
+    summary(tables.filter(has_stopped))
+        .filter(|note| Reason::named(&note.reason).handling() == Handling::Stall)
 }
 
 /// The note about the first topic that does not load, for the condition and the diagnosis.

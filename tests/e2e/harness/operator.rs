@@ -72,8 +72,11 @@ pub fn deploy(chart: &str, changes: Value) {
 
 pub fn uninstall() {
     HAS_DEFAULT_VALUES.store(false, Ordering::Relaxed);
-    api::run("helm", &["uninstall", "routineload", "-n", NAMESPACE]);
-    wait_for_pods(0);
+    // Helm deletes the roles without waiting for the pods.
+    while_without_roles(|| {
+        api::run("helm", &["uninstall", "routineload", "-n", NAMESPACE]);
+        wait_for_pods(0);
+    });
 }
 
 /// Undoes what a test has done to the installation.
@@ -174,30 +177,30 @@ pub struct Request {
     pub code: u64,
 }
 
-/// The lines of the audit log that were written while the API server started.
-static WHILE_STARTING: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
+/// The lines of the audit log that were written while the operator had no roles.
+static WITHOUT_ROLES: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
 
 fn audit_log() -> String {
     fs::read_to_string(std::env::var("ROUTINELOAD_TEST_AUDIT_LOG").unwrap()).unwrap()
 }
 
-/// Runs `start`, and omits the requests made meanwhile from [`requests`]: an API server refuses everyone
-/// until it has read the RBAC roles.
-pub fn while_api_server_starts(start: impl FnOnce()) {
+/// Runs `step`, and omits the requests made meanwhile from [`requests`]. It is for an uninstallation, and for
+/// the start of an API server, which refuses everyone until it has read the RBAC roles.
+pub fn while_without_roles(step: impl FnOnce()) {
     let first = audit_log().lines().count();
-    start();
+    step();
     let lines = first..audit_log().lines().count();
-    WHILE_STARTING.lock().unwrap().push(lines);
+    WITHOUT_ROLES.lock().unwrap().push(lines);
 }
 
 /// The operator's requests so far whose URI contains `word`, from the API server's audit log.
 pub fn requests(word: &str) -> Vec<Request> {
     let log = audit_log();
-    let starts = WHILE_STARTING.lock().unwrap().clone();
+    let omitted = WITHOUT_ROLES.lock().unwrap().clone();
     let whole_lines = log
         .split_inclusive('\n')
         .enumerate()
-        .filter(|(number, _)| !starts.iter().any(|start| start.contains(number)))
+        .filter(|(number, _)| !omitted.iter().any(|lines| lines.contains(number)))
         .map(|(_, line)| line)
         .filter(|line| line.ends_with('\n'));
     let entries = whole_lines

@@ -327,6 +327,26 @@ fn a_pattern_gives_one_job_that_creates_a_table_for_each_topic() {
 }
 
 #[test]
+fn among_several_tables_the_given_key_is_for_those_that_have_none() {
+    let mut rig = rig();
+    let prefix = rig.topic.name().to_owned();
+    let topic = |table| Broker::shared().topic_named(&format!("{prefix}.shop.{table}"), 1, &[]);
+    topic("orders").produce([Message::new(MYSQL).key(r#"{"id":1}"#)]);
+    topic("logs").produce([Message::new(MYSQL)]);
+    follow(
+        &mut rig,
+        &format!(r"{prefix}\.shop\..+"),
+        &["--key", "c_date"],
+    );
+    rig.catch_up();
+    let statements = rig.warehouse.statements();
+    for (table, key) in [("`orders`", "KEY(`id`)"), ("`logs`", "KEY(`c_date`)")] {
+        let creates = |sql: &&String| sql.starts_with("CREATE") && sql.contains(table);
+        assert_mentions(statements.iter().find(creates).unwrap(), &[key]);
+    }
+}
+
+#[test]
 fn a_topic_of_several_tables_is_routed_by_message() {
     let canal = |table: &str| {
         json!({"database": "d", "table": table, "type": "INSERT", "isDdl": false, "pkNames": ["id"], "mysqlType": {"id": "int"}, "data": [{"id": "7"}]}).to_string()

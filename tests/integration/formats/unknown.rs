@@ -4,7 +4,7 @@ use kit::{Message, PATIENCE, eventually};
 use serde_json::{Value, json};
 
 use super::{assert_halts_at, job, load, rows, send};
-use crate::harness::{advised_spec, assert_mentions, logs, wait_for_metrics};
+use crate::harness::{Rig, advised_mapping, assert_mentions, logs, wait_for_metrics};
 
 const USERS: &str = "(id INT NOT NULL, name VARCHAR(20)) UNIQUE KEY (id)";
 
@@ -89,7 +89,7 @@ fn no_row_loads_without_a_column_that_was_renamed_a_moment_ago() {
         loader.kill();
         assert_eq!(rows(&rig), ["1|a"]);
 
-        rig.edit(advised_spec(&rig.fail_to_catch_up()));
+        rig.edit(advised_mapping(&rig.fail_to_catch_up()));
         rig.catch_up();
         assert_eq!(rows(&rig), ["1|a", "2|b", "3|c"]);
     }
@@ -129,6 +129,18 @@ fn a_filter_that_may_drop_a_postgres_delete_is_a_warning() {
             (rows_left, warns),
             "{log}"
         );
+    }
+}
+
+#[test]
+fn changes_with_no_message_key_in_several_partitions_are_a_warning() {
+    for (partition, key, warns) in [(1, None, true), (1, Some("1"), false), (0, None, false)] {
+        let mut rig = Rig::with_table("unordered", 2, USERS);
+        rig.edit(json!({"format": {"envelope": "Debezium"}}));
+        let message = Message::new(debezium("d", "before", json!({"id": 1}))).partition(partition);
+        rig.topic
+            .produce([key.into_iter().fold(message, Message::key)]);
+        assert_eq!(rig.catch_up().stderr.contains("ChangesUnordered"), warns);
     }
 }
 

@@ -10,7 +10,7 @@ use standin::Release;
 use super::{Database, ENGINES, canal, wait_for_log};
 use crate::{
     formats::registry::Registry,
-    harness::{advised_spec, assert_mentions},
+    harness::{advised_mapping, assert_mentions},
 };
 
 #[test]
@@ -181,7 +181,9 @@ fn a_column_that_is_renamed_in_the_table_is_not_added_again() {
         // A new loader finds the same in the topic's earlier events.
         let halt = job.fail_to_catch_up();
         assert_eq!(job.rows("title", "items"), ["pen"]);
-        job.edit(advised_spec(&halt));
+        let mut route = advised_mapping(&halt);
+        (route["match"], route["table"]) = (json!(r".*\.items"), json!("items"));
+        job.edit(json!({"routing": {"routes": [route]}}));
         job.catch_up();
         assert_eq!(job.rows("title", "items"), ["ink"]);
         assert_eq!(job.ddl().len(), 1, "{:?}", job.ddl());

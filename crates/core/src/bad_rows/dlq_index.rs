@@ -45,7 +45,7 @@ pub enum DlqRecordState {
     /// The batch was not committed, or this is a duplicate. A later attempt or a replay loaded the row, or
     /// wrote another dead letter.
     Void,
-    /// The batch has no outcome yet.
+    /// The batch has no outcome yet, or a replay has yet to read the message again.
     Undecided,
     /// The last dead letter of its number, in an epoch that no marker holds any more. It counts unless
     /// that epoch's last attempt failed, which cannot be known. Or a replay may have read its message again.

@@ -1,10 +1,9 @@
 //! Decides which dead letters a replay has superseded.
 //!
 //! A replay reads a message again, and then loads it or writes another dead letter for it. A redrive of
-//! the earlier dead letter would load it twice. So a replay notes in the partition's DLQ epoch where it
-//! went back to, and the term that it ended.
+//! the earlier dead letter would load it twice. So markers record such replays.
 
-use std::{collections::HashMap, ops::Range};
+use std::collections::HashMap;
 
 use super::{dlq_index::DlqRecordState, dlq_record::DlqRecord};
 use crate::{
@@ -12,74 +11,52 @@ use crate::{
     checkpoint::marker::{DlqEpoch, Marker, Replayed},
 };
 
-/// How many replays an epoch tells apart. More are merged into one that is not exact.
-const MAX_REPLAYS: usize = 4;
-
-impl DlqEpoch {
-    /// Notes a replay to `target`, of one table or of all. `offsets` spans from the lowest offset of those
-    /// tables to the highest that they may have loaded.
-    pub fn note_replay(
-        &mut self,
-        target: Offset,
-        offsets: Range<Offset>,
-        table: Option<&TableKey>,
-    ) {
-        // A move forward may pass over messages that an earlier replay has yet to read again.
-        let is_forward = target > offsets.start && !self.replayed.is_empty();
-        if target < offsets.end {
-            let table = table.map(TableKey::digest);
-            self.replayed
-                .retain(|earlier| earlier.from < target || !earlier.is_of(table.as_deref()));
-            self.replayed.push(Replayed {
-                term: self.term,
-                from: target,
-                table,
-                is_inexact: false,
-            });
-        }
-        if let Some(from) = self.replayed.iter().map(|replay| replay.from).min()
-            && (is_forward || self.replayed.len() > MAX_REPLAYS)
-        {
-            self.replayed = vec![Replayed {
-                term: self.term,
-                from,
-                table: None,
-                is_inexact: true,
-            }];
-        }
-    }
-}
-
-impl Replayed {
-    /// Whether it concerns nothing but `table`, where `None` is all tables.
-    fn is_of(&self, table: Option<&str>) -> bool {
-        table.is_none() || self.table.as_deref() == table
-    }
-}
-
 /// Applies the replays of a job to its dead letters, which must be given in their topic's order.
 #[derive(Clone, Debug, Default)]
 pub struct ReplayFilter {
-    epochs: HashMap<Partition, Vec<DlqEpoch>>,
-    /// What the replays make of the job's latest dead letter for each replayed message. `redrive` writes a
-    /// message that is still bad in an epoch of its own, and that copy shares this state.
-    latest: HashMap<(Partition, Offset), Option<DlqRecordState>>,
+    partitions: HashMap<Partition, PartitionReplays>,
+    /// The state of the job's latest dead letter for each replayed message. `redrive` writes a message that
+    /// is still bad in an epoch of its own, and that copy shares this state.
+    latest: HashMap<(Partition, Offset), DlqRecordState>,
+}
+
+#[derive(Clone, Debug)]
+struct PartitionReplays {
+    epochs: Vec<DlqEpoch>,
+    /// The lowest offset that some table has yet to read.
+    unread: Offset,
+    lost: u64,
 }
 
 impl ReplayFilter {
-    /// `markers` are those of the job's own consumer group.
-    pub fn new<'a>(markers: impl IntoIterator<Item = (Partition, &'a Marker)>) -> Self {
-        let epochs = |marker: &Marker| marker.dlq_epochs().cloned().collect();
+    /// `markers` are those of the job's own consumer group, each with its committed offset.
+    pub fn new<'a>(markers: impl IntoIterator<Item = (Partition, Offset, &'a Marker)>) -> Self {
+        let replays = |(partition, offset, marker): (_, _, &Marker)| {
+            let listed = marker
+                .tables
+                .iter()
+                .flat_map(|t| t.progress.listed.values());
+            let moves = listed
+                .filter_map(|table| table.move_to)
+                .chain(marker.move_to);
+            let replays = PartitionReplays {
+                epochs: marker.dlq_epochs().cloned().collect(),
+                unread: moves.fold(offset, Offset::min),
+                lost: marker.total_left_out().lost,
+            };
+            (partition, replays)
+        };
         Self {
-            epochs: markers.into_iter().map(|(p, m)| (p, epochs(m))).collect(),
+            partitions: markers.into_iter().map(replays).collect(),
             latest: HashMap::new(),
         }
     }
 
     /// Whether [`Self::apply`] needs to know the table of each dead letter.
     pub fn needs_tables(&self) -> bool {
-        let mut replays = self.epochs.values().flatten().flat_map(|e| &e.replayed);
-        replays.any(|replay| replay.table.is_some())
+        let epochs = self.partitions.values().flat_map(|each| &each.epochs);
+        let mut replays = epochs.flat_map(|epoch| &epoch.replayed);
+        replays.any(|replay| !replay.tables.is_empty())
     }
 
     /// Returns the state of a dead letter that would have `state` if there had been no replay.
@@ -90,62 +67,91 @@ impl ReplayFilter {
         state: DlqRecordState,
     ) -> DlqRecordState {
         let place @ (partition, offset) = (letter.message.partition, letter.message.offset);
-        let table = table.map(TableKey::digest);
-        let covers = |replay: &&Replayed| {
-            offset >= replay.from && (replay.table.is_none() || replay.table == table)
+        let Some(replays) = self.partitions.get(&partition) else {
+            return state;
         };
-        let epochs = self.epochs.get(&partition).map_or(&[][..], Vec::as_slice);
-        let is_covered = |epoch: &DlqEpoch| epoch.replayed.iter().any(|replay| covers(&replay));
-        if state != DlqRecordState::Counts || !epochs.iter().any(is_covered) {
+        let table = table.map(TableKey::digest).unwrap_or_default();
+        let covers = |replay: &&Replayed| offset >= replay.from && replay.has_table(&table);
+        let mut all = replays.epochs.iter().flat_map(|epoch| &epoch.replayed);
+        if state != DlqRecordState::Counts || !all.any(|replay| covers(&replay)) {
             return state;
         }
-        let Some(own) = epochs.iter().find(|e| e.id == letter.sequence.dlq_epoch) else {
+        let is_own = |epoch: &&DlqEpoch| epoch.id == letter.sequence.dlq_epoch;
+        let Some(own) = replays.epochs.iter().find(is_own) else {
             // Retention may have deleted the dead letter that this one is a copy of.
-            let original = self.latest.get(&place);
-            return original.map_or(DlqRecordState::Unconfirmed, |s| s.unwrap_or(state));
+            let original = self.latest.get(&place).copied();
+            return original.unwrap_or(DlqRecordState::Unconfirmed);
         };
         let later = own.replayed.iter().filter(covers);
         let later = later.filter(|replay| letter.sequence.term <= replay.term);
-        let replayed = later
-            .map(|replay| replay.is_inexact)
-            .min()
-            .map(|is_inexact| {
-                if is_inexact {
-                    DlqRecordState::Unconfirmed
-                } else {
-                    DlqRecordState::Void
-                }
-            });
-        self.latest.insert(place, replayed);
-        replayed.unwrap_or(state)
+        // Retention may have deleted the message before the replay got to it.
+        let is_exact = later.map(|replay| !replay.is_inexact && replay.lost == replays.lost);
+        let state = match is_exact.max() {
+            None => state,
+            Some(_) if offset >= replays.unread => DlqRecordState::Undecided,
+            Some(true) => DlqRecordState::Void,
+            Some(false) => DlqRecordState::Unconfirmed,
+        };
+        self.latest.insert(place, state);
+        state
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::{DlqRecordState::*, *};
-    use crate::{bad_rows::dlq_index::DlqSequence, topic::OwnedRecord};
+    use crate::{
+        bad_rows::dlq_index::DlqSequence,
+        checkpoint::marker::{LeftOutCounts, Pending},
+        config::plan::Replay,
+        topic::{CommittedOffset, OwnedRecord, by_number},
+    };
 
-    /// An epoch after these replays, each a target and the offset that it left. Each ends a term, from term 1.
-    fn after(replays: &[(Offset, Offset)]) -> DlqEpoch {
-        let mut epoch = DlqEpoch {
+    /// A partition at offset 99, whose first owner has written dead letters.
+    fn with_letters(edit: impl FnOnce(&mut Marker)) -> CommittedOffset {
+        let mut marker = Marker::new("t/d/t".into(), None, 1);
+        marker.left_out.dead_lettered = 9;
+        marker.dlq_epoch = Some(DlqEpoch {
             id: "job".into(),
             topic: "dead".into(),
-            term: 0,
+            term: 1,
             replayed: Vec::new(),
+        });
+        edit(&mut marker);
+        marker.at(99)
+    }
+
+    fn marker(at: &CommittedOffset) -> Marker {
+        Marker::read(0.into(), at).unwrap().unwrap()
+    }
+
+    fn replay(at: CommittedOffset, target: Offset) -> CommittedOffset {
+        let replay = Replay {
+            tables: Vec::new(),
+            token: format!("{target}"),
+            from: None,
+            offsets: by_number([(0, target)]),
         };
-        for &(target, at) in replays {
-            epoch.term += 1;
-            epoch.note_replay(target, at..at, None);
-        }
-        epoch
+        let moved = replay.offsets(&marker(&at), &by_number([(0, at)]), &replay.offsets);
+        moved.unwrap().into_values().next().unwrap()
+    }
+
+    /// The next owner reads up to `offset`.
+    fn read_to(at: &CommittedOffset, offset: Offset) -> CommittedOffset {
+        let mut marker = marker(at);
+        (marker.pending, marker.move_to) = (None, None);
+        marker.dlq_epoch.as_mut().unwrap().term += 1;
+        marker.at(offset)
+    }
+
+    fn replay_and_read(targets: &[Offset]) -> CommittedOffset {
+        let step = |at, &target| read_to(&replay(at, target), 99);
+        targets.iter().fold(with_letters(|_| {}), step)
     }
 
     /// The states of dead letters that would count, each given by its epoch, term and offset.
-    fn states(epoch: DlqEpoch, letters: &[(&str, u64, Offset)]) -> Vec<DlqRecordState> {
-        let mut marker = Marker::new("t/d/t".into(), None, 1);
-        marker.dlq_epoch = Some(epoch);
-        let mut filter = ReplayFilter::new([(Partition::default(), &marker)]);
+    fn states(at: &CommittedOffset, letters: &[(&str, u64, Offset)]) -> Vec<DlqRecordState> {
+        let mut filter = ReplayFilter::new([(0.into(), at.offset, &marker(at))]);
         let letter = |&(epoch, term, offset): &(&str, u64, Offset)| DlqRecord {
             group: "g".into(),
             topic: "t".into(),
@@ -172,11 +178,24 @@ mod tests {
         let letters = [(1, 9), (1, 10), (2, 19), (2, 20), (3, 20)];
         let letters = letters.map(|(term, offset)| ("job", term, offset));
         assert_eq!(
-            states(after(&[(10, 99), (20, 99)]), &letters),
+            states(&replay_and_read(&[10, 20]), &letters),
             [Counts, Void, Counts, Void, Counts]
         );
-        assert_eq!(after(&[(20, 99), (10, 99)]).replayed.len(), 1);
-        assert_eq!(after(&[(99, 99), (120, 99)]).replayed, []);
+        let noted = |targets| {
+            marker(&replay_and_read(targets))
+                .dlq_epoch
+                .unwrap()
+                .replayed
+        };
+        assert_eq!(noted(&[20, 10]).len(), 1);
+        assert_eq!(noted(&[99, 120]), []);
+    }
+
+    #[test]
+    fn a_letter_waits_until_the_replay_has_read_its_message() {
+        let halfway = read_to(&replay(with_letters(|_| {}), 10), 50);
+        let letters = [("job", 1, 49), ("job", 1, 50), ("redrive", 1, 50)];
+        assert_eq!(states(&halfway, &letters), [Void, Undecided, Undecided]);
     }
 
     #[test]
@@ -190,19 +209,36 @@ mod tests {
             ("redrive", 9, 11),
         ];
         assert_eq!(
-            states(after(&[(10, 99)]), &letters),
+            states(&replay_and_read(&[10]), &letters),
             [Counts, Unconfirmed, Void, Void, Counts, Counts]
         );
     }
 
     #[test]
-    fn an_abandoned_replay_and_too_many_replays_leave_the_choice_to_the_user() {
-        let abandoned = after(&[(10, 99), (99, 50)]);
-        let many = after(&[10, 20, 30, 40, 50].map(|target| (target, 99)));
-        for epoch in [abandoned, many] {
-            assert_eq!(epoch.replayed.len(), 1);
+    fn the_user_chooses_where_a_replay_may_not_have_read_a_message() {
+        let pending = with_letters(|marker| {
+            marker.pending = Some(Pending {
+                label: "l".into(),
+                txn: 1,
+                end: 105,
+                rows: 1,
+                column: None,
+                whole_rows: false,
+                left_out: LeftOutCounts::default(),
+                budget_used: <_>::default(),
+            });
+        });
+        let mut expired = marker(&replay_and_read(&[10]));
+        expired.left_out.lost += 1;
+        for at in [
+            replay(read_to(&replay(with_letters(|_| {}), 10), 12), 99),
+            read_to(&replay(replay(pending, 10), 50), 99),
+            read_to(&replay(with_letters(|m| m.truncated_to = Some(10)), 10), 99),
+            expired.at(99),
+            replay_and_read(&[10, 20, 30, 40, 50]),
+        ] {
             assert_eq!(
-                states(epoch, &[("job", 1, 9), ("job", 1, 60), ("job", 6, 60)]),
+                states(&at, &[("job", 1, 9), ("job", 1, 15), ("job", 9, 60)]),
                 [Counts, Unconfirmed, Counts]
             );
         }

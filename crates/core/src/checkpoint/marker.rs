@@ -263,9 +263,11 @@ pub struct Replayed {
     pub term: u64,
     /// The first offset that was read again.
     pub from: Offset,
-    /// The digest of the one table that was replayed, in a topic that mixes tables.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub table: Option<String>,
+    /// The digests of the tables that were replayed, if only some of a mixed topic's were.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<String>,
+    /// How many offsets the partition had lost to retention by then.
+    pub lost: u64,
     /// Whether only some of those messages may have been read again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[serde(rename = "inexact")]

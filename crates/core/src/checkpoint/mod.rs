@@ -11,6 +11,7 @@ pub mod other_group;
 pub mod overlap;
 pub mod placeholder;
 pub mod replay;
+mod replayed;
 pub mod skips;
 pub mod start;
 pub mod stored_routes;

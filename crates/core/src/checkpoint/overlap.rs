@@ -233,7 +233,7 @@ fn duplicate(message: impl std::fmt::Display, new: &Coverage, group: &str) -> Fa
         return fault;
     }
     fault.with_advice(format_args!(
-        "To replace that job, set source.groupId: {group} and delete it if it still exists; its position and dead letters carry over. \
+        "To replace that job, set source.groupId: {group} and then delete the old RoutineLoadJob but not its group; its position and dead letters carry over. \
          To take over only its position, stop it and name that group in source.startFromGroup. \
          To load the rows again, set source.allowDuplicateRows: true."
     ))

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use super::{
     marker::{BudgetUsed, Marker, StoredRoutes, TableOffsets},
+    replayed::note_move,
     table_offsets::listed_bytes,
 };
 use crate::{
@@ -85,6 +86,35 @@ impl Replay {
         stored: &BTreeMap<Partition, CommittedOffset>,
         targets: &BTreeMap<Partition, Offset>,
     ) -> Result<BTreeMap<Partition, CommittedOffset>, Fault> {
+        self.moved(blank, &self.noted(stored, targets, &[])?, targets)
+    }
+
+    /// Returns `stored`, with this replay in the DLQ epochs of the partitions that it has yet to move.
+    fn noted(
+        &self,
+        stored: &BTreeMap<Partition, CommittedOffset>,
+        targets: &BTreeMap<Partition, Offset>,
+        keys: &[TableKey],
+    ) -> Result<BTreeMap<Partition, CommittedOffset>, Fault> {
+        let mut noted = stored.clone();
+        for (&partition, at) in &mut noted {
+            if let Some(&target) = targets.get(&partition)
+                && let Some(mut marker) = Marker::read(partition, at)?
+                && !marker.replays.contains(&self.token)
+            {
+                note_move(at.offset, &mut marker, target, keys);
+                *at = marker.at(at.offset);
+            }
+        }
+        Ok(noted)
+    }
+
+    fn moved(
+        &self,
+        blank: &Marker,
+        stored: &BTreeMap<Partition, CommittedOffset>,
+        targets: &BTreeMap<Partition, Offset>,
+    ) -> Result<BTreeMap<Partition, CommittedOffset>, Fault> {
         let tokens = latest(blank.replays.iter().chain([&self.token]));
         let mut offsets = BTreeMap::new();
         for &partition in stored.keys().chain(targets.keys()) {
@@ -99,9 +129,8 @@ impl Replay {
                 (None, None) => continue,
             };
             marker.replays.clone_from(&tokens);
-            if let Some(target) = target {
-                note_replay(&mut marker, offset, target, None);
-                marker.move_to = Some(target);
+            if target.is_some() {
+                marker.move_to = target;
                 marker.truncated_to = None;
                 marker.halt_id = None;
                 // All that Kafka holds is loaded again, so the table may be created again for it.
@@ -127,7 +156,7 @@ impl Replay {
             let message = "replay.tables: the offsets of so many tables do not fit in a marker. Replay fewer at a time, or all";
             return Err(Fault::new(Reason::InvalidSpec, message));
         }
-        let mut positions = stored.clone();
+        let mut positions = self.noted(stored, targets, &self.tables)?;
         let mut of_tables = BTreeMap::new();
         for (&partition, at) in &mut positions {
             if let Some(mut marker) = Marker::read(partition, at)? {
@@ -138,10 +167,9 @@ impl Replay {
         }
         let moves_all = self.tables.is_empty();
         let none = BTreeMap::new();
-        let mut offsets =
-            self.offsets(blank, &positions, if moves_all { targets } else { &none })?;
+        let mut offsets = self.moved(blank, &positions, if moves_all { targets } else { &none })?;
         for (&partition, at) in &mut offsets {
-            let Some(mut marker) = Marker::read(partition, at)? else {
+            let Some(marker) = Marker::read(partition, at)? else {
                 continue;
             };
             let tables = of_tables.remove(&partition);
@@ -157,8 +185,6 @@ impl Replay {
                 }
                 Some(&target) => {
                     for key in &self.tables {
-                        // A message that had no table may have one under edited routes.
-                        note_replay(&mut marker, at.offset, target, Some(key));
                         tables.move_table(key, target, routes);
                     }
                 }
@@ -166,15 +192,6 @@ impl Replay {
             *at = tables.store(marker);
         }
         Ok(offsets)
-    }
-}
-
-/// Notes a move from `offset` to `target` in the DLQ epoch, if the partition has dead letters.
-fn note_replay(marker: &mut Marker, offset: Offset, target: Offset, table: Option<&TableKey>) {
-    let pending = marker.pending.as_ref();
-    let letters = marker.left_out.dead_lettered + pending.map_or(0, |p| p.left_out.dead_lettered);
-    if let Some(epoch) = marker.dlq_epoch.as_mut().filter(|_| letters > 0) {
-        epoch.note_replay(target, offset..pending.map_or(offset, |p| p.end), table);
     }
 }
 

@@ -7,8 +7,10 @@
 //! The committed Kafka offset is the lowest offset of any table. So lag tools and retention warnings
 //! see the table that is furthest behind.
 
+use std::ops::Range;
+
 use super::marker::{
-    BudgetUsed, Marker, StoredRoutes, TableCheckpoint, TableOffsets, TableProgress,
+    BudgetUsed, Marker, Pending, StoredRoutes, TableCheckpoint, TableOffsets, TableProgress,
 };
 use crate::{Fault, Offset, Partition, Reason, TableKey, topic::CommittedOffset};
 
@@ -211,7 +213,6 @@ impl TableOffsets {
 
     /// Moves every table for a replay.
     pub fn move_all(&mut self, target: Offset, current: &StoredRoutes) {
-        self.note_replay(target, None);
         let progress = &mut self.progress;
         progress.through.clear();
         progress.position = target;
@@ -225,26 +226,31 @@ impl TableOffsets {
 
     /// Moves one table for a replay. The offsets must be those of the routes `current`.
     pub fn move_table(&mut self, key: &TableKey, target: Offset, current: &StoredRoutes) {
-        self.note_replay(target, Some(key));
         let listed = self.progress.listed.entry(key.clone());
         listed.or_default().move_to(target);
         self.progress.routes = Some(current.clone());
         self.budgets.remove(&key.digest());
     }
 
-    fn note_replay(&mut self, target: Offset, table: Option<&TableKey>) {
+    /// From the lowest offset that one of `keys` has yet to read, to the highest that any table may have loaded.
+    /// No keys stand for all tables.
+    pub fn span(&self, keys: &[TableKey]) -> Range<Offset> {
         let progress = &self.progress;
-        let pending = progress.listed.values().flat_map(|listed| &listed.pending);
-        let has_letters = (pending.clone().map(|pending| &pending.left_out))
-            .chain([&self.left_out])
-            .any(|counts| counts.dead_lettered > 0);
-        let lowest = table.map_or(progress.lowest(), |key| progress.offset_of(key));
+        let listed = progress.listed.iter();
+        let moves = listed.filter(|(key, _)| keys.is_empty() || keys.contains(key));
+        let lowest = keys.iter().map(|key| progress.offset_of(key)).min();
+        let lowest = moves
+            .filter_map(|(_, listed)| listed.move_to)
+            .fold(lowest.unwrap_or(progress.lowest()), Offset::min);
         let highest = (self.earlier.iter().map(TableProgress::highest))
-            .chain(pending.map(|pending| pending.end))
+            .chain(self.pending().map(|pending| pending.end))
             .fold(progress.highest(), Offset::max);
-        if let Some(epoch) = self.dlq_epoch.as_mut().filter(|_| has_letters) {
-            epoch.note_replay(target, lowest..highest, table);
-        }
+        lowest..highest
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = &Pending> {
+        let listed = self.progress.listed.values();
+        listed.filter_map(|listed| listed.pending.as_ref())
     }
 
     pub fn budget_used(&self, key: &TableKey) -> BudgetUsed {

@@ -211,7 +211,7 @@ fn design(plan: &RowPlan, settings: &CreateTable, source: &SourceSchema) -> Resu
             "the table does not exist, and the message gives no key, without which no update or delete could find its row",
         ).with_advice(
             "Name columns that identify a row in schema.key. With routing, do that in a route for this table alone, before the others: \
-             {match: PATTERN, table: TABLE, schema: {key: [COLUMN]}}. Rows with equal keys become one. To leave the table out, give that route ignore: true.",
+             {match: PATTERN, table: TABLE, schema: {key: [COLUMN]}}. Rows with equal keys become one, and the changes of each must be in one partition (with Debezium, set message.key.columns). To leave the table out, give that route ignore: true.",
         ));
     }
     let partition_by = settings.partition_by.as_ref();

@@ -115,7 +115,10 @@ impl EventWriter {
             )));
         }
         if event.may_lack_values {
-            rows.checks.check_bare_delete(rows.record);
+            rows.checks.check_bare_delete();
+        }
+        if matches!(operation, Some(Operation::Update | Operation::Delete)) {
+            rows.checks.check_order(rows.record);
         }
         mapper.read_message(message)?;
         writer.set_source_table(|| full_name(source))?;

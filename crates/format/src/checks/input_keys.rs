@@ -30,6 +30,8 @@ pub struct InputKeys {
     names: NameIndex,
     /// For each column or field that a row fills, the keys that can fill it.
     columns: Vec<Vec<String>>,
+    /// For each listed field that a row fills, the first of those keys and the field's name.
+    listed: Vec<(String, String)>,
     /// For each of `columns`, the indexes of its keys in `names`.
     indexes: Vec<Vec<usize>>,
     /// The buffer that says which of `names` a row has.
@@ -48,7 +50,7 @@ impl InputKeys {
             _ => None,
         };
         let mut names = NameIndex::default();
-        let mut columns = Vec::new();
+        let (mut columns, mut listed) = (Vec::new(), Vec::new());
         let mut indexes: Vec<Vec<_>> = Vec::new();
         for field in &plan.fields {
             let keys: Vec<_> = match &field.paths[..] {
@@ -59,6 +61,7 @@ impl InputKeys {
                 .iter()
                 .map(|key| names.add(key, field.paths.is_empty()));
             indexes.extend((!keys.is_empty()).then(|| added.collect()));
+            listed.extend(keys.first().map(|key| (key.clone(), field.name.clone())));
             columns.extend((!keys.is_empty()).then_some(keys));
         }
         let by_name = table.filter(|_| plan.matches_by_name());
@@ -98,6 +101,7 @@ impl InputKeys {
             are_hidden: !are_listed && table.is_none(),
             names,
             columns,
+            listed,
             present: vec![false; indexes.iter().flatten().max().map_or(0, |last| last + 1)],
             indexes,
             expressions: expressions.cloned().collect(),
@@ -147,11 +151,20 @@ impl InputKeys {
         lacking.map(|candidates| candidates[0].as_str()).collect()
     }
 
+    /// The name of the column that [`Self::lacking`] calls `key`.
+    pub fn column_of<'a>(&'a self, key: &'a str) -> &'a str {
+        self.listed_field(key).unwrap_or(key)
+    }
+
+    fn listed_field(&self, key: &str) -> Option<&str> {
+        let found = self.listed.iter().find(|(first, _)| first == key);
+        found.map(|(_, name)| name.as_str())
+    }
+
     /// How to load the unread one of `fields` into the `empty` column, as the end of a sentence.
     pub fn mapping_advice(&self, empty: &[&str], fields: &[impl AsRef<str>]) -> String {
-        let (column, field) = match (empty, fields) {
-            _ if self.are_listed => return "add the field to its column's fallbackPaths".into(),
-            ([column], [field]) => (*column, field.as_ref()),
+        let (key, field) = match (empty, fields) {
+            ([key], [field]) => (*key, field.as_ref()),
             (_, [field]) => ("COLUMN", field.as_ref()),
             _ => ("COLUMN", "FIELD"),
         };
@@ -163,12 +176,19 @@ impl InputKeys {
                 format!("$.\"{key}\"")
             })
         };
-        format!(
-            "load both names into one column by adding to the spec: {{otherColumns: ByName, columns: [{{name: {}, path: {}, fallbackPaths: [{}]}}]}}",
-            json!(column),
-            path(column),
-            path(field)
-        )
+        match self.listed_field(key).or(self.are_listed.then_some(key)) {
+            Some(name) => format!(
+                "add {} to the fallbackPaths of {name} in columns, which then needs a path too",
+                path(field)
+            ),
+            None => format!(
+                "load both names into one column: in the spec, or with routing in a route for this table alone, set otherColumns: ByName \
+                 and add to columns: {{name: {}, path: {}, fallbackPaths: [{}]}}",
+                json!(key),
+                path(key),
+                path(field)
+            ),
+        }
     }
 
     /// The first of [`Self::lacking`] for a valid object, found without allocating.

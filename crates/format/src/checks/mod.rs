@@ -73,6 +73,8 @@ pub struct Checks {
     pub schema_is_current: bool,
     /// Whether a filter would drop a delete that has only its key, and the user has not said that deletes have more.
     filter_needs_values: bool,
+    /// Whether [`Self::check_order`] has warned.
+    has_unordered: bool,
     unknown: UnknownFields,
     purpose: Purpose,
     history: StreamHistory,
@@ -124,6 +126,7 @@ impl Checks {
             finds_rows_only: false,
             schema_is_current: true,
             filter_needs_values: deletes::filter_needs_values(plan, table),
+            has_unordered: false,
             unknown: UnknownFields::new(plan, table)?,
             purpose: Purpose::default(),
             history: StreamHistory::default(),
@@ -307,15 +310,27 @@ impl Checks {
     }
 
     /// Warns if the job's filter may drop this delete, whose before image may have nothing but the key.
-    pub fn check_bare_delete(&mut self, event: &Record<'_>) {
+    pub fn check_bare_delete(&mut self) {
         if self.filter_needs_values && self.loads() {
-            let message = format_args!(
-                "the delete at partition {} offset {} may have no values but its key, so where or precedingFilter may have dropped it, and left its row in the table",
-                event.partition, event.offset
-            );
+            let message = "a delete may have had no values but its key, so where or precedingFilter may have dropped it, and left its row in the table";
             let advice = "Filter with select instead. Or have the source send whole old rows (in PostgreSQL, REPLICA IDENTITY FULL), and set format.beforeImages: Full.";
             let warning = Fault::new(Reason::DeletesAtRisk, message).with_advice(advice);
             self.observations.push(Observation::Warning(warning));
+        }
+    }
+
+    /// Warns, once, of a Debezium update or delete with no message key in a topic of several partitions. Kafka's
+    /// producer spreads such messages over them all.
+    #[inline]
+    pub fn check_order(&mut self, event: &Record<'_>) {
+        if event.key.is_none() && event.partition.number > 0 && !self.has_unordered && self.loads()
+        {
+            self.has_unordered = true;
+            let message = "change events have no message key and the topic has several partitions, so one row's changes may be applied out of order";
+            self.observations.push(Observation::Warning(Fault::new(
+                Reason::ChangesUnordered,
+                message,
+            )));
         }
     }
 

@@ -56,7 +56,7 @@ struct SourceTable {
     full_name: String,
     /// The sets of columns that were loaded, the latest last.
     column_sets: Vec<Vec<String>>,
-    /// The latest set that is known to have had a column for each of its fields.
+    /// The latest set that had a column for each of its fields, or that came before the job's position.
     fitted: Vec<String>,
 }
 
@@ -231,7 +231,9 @@ impl SourceTables {
     fn check_rename(&self, event: &ChangeEvent, rules: SourceRules<'_>) -> Result<(), Fault> {
         let table = self.find(event).map(|at| &self.tables[at]);
         let sets = table.map_or(&[][..], |table| &table.column_sets);
-        let has_fitted = table.is_some_and(|table| table.fitted == event.columns);
+        // If the table lacks a field now, it may have lost a column that such events have filled.
+        let has_fitted =
+            rules.enabled.adds_columns && table.is_some_and(|table| table.fitted == event.columns);
         // A job that adds columns would bring an old name back, for an event from before the source's rename or
         // after the table's.
         let has_passed = if rules.enabled.adds_columns {
@@ -249,7 +251,6 @@ impl SourceTables {
                 gained = without(&event.columns, previous);
                 missing = without(previous, &event.columns);
             }
-            // If the table lacks a field now, it has lost a column that such events have filled.
             Some(_) if has_fitted => {}
             Some(previous) => {
                 let never_filled = rules.inputs.lacking(previous);
@@ -283,16 +284,18 @@ impl SourceTables {
         );
         let fault = Fault::new(Reason::UnknownField, message);
         let mapping = rules.inputs.mapping_advice(&missing, &gained);
+        let advice = format!(
+            "If a field or a column was renamed, {mapping}. Add a column only for a field that is new."
+        );
         Err(match (&missing[..], &gained[..]) {
-            ([old], [new]) if !rules.inputs.are_listed => {
-                let clause = rename_clause(rules.enabled.dialect, old, new);
+            // Only a job that adds columns halts again at an event with the old name, after the statement has run.
+            ([old], [new]) if rules.enabled.adds_columns && !has_fitted => {
+                let clause = rename_clause(rules.enabled.dialect, rules.inputs.column_of(old), new);
                 fault
-                    .with_advice(format_args!("Add a column only if the two are unrelated. Otherwise {mapping}. Or give the column the field's name, and the job continues by itself."))
+                    .with_advice(format_args!("{advice} If no event with the old name is left to load, you can rename the column instead."))
                     .with_detail(Detail::AlterClause(clause.into()))
             }
-            _ => fault.with_advice(format_args!(
-                "For each renamed field, {mapping}. Add a column only for a field that is new."
-            )),
+            _ => fault.with_advice(advice),
         })
     }
 }

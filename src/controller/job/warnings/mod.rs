@@ -115,7 +115,7 @@ pub fn next(
     if let Some(plan) = inputs.plan {
         warnings.add_mapping_warnings(plan, inputs.reports);
     }
-    warnings.add_event_warnings(inputs.reports);
+    warnings.add_row_warnings(inputs.reports);
     WarningFields {
         warnings: warnings.finish(),
         unknown_fields: unknown_fields(&previous.unknown_fields, inputs),
@@ -137,11 +137,27 @@ impl Warnings<'_> {
         let is_same = |old: &&mut Warning| old.reason == reason && old.mapping.as_ref() == mapping;
         if let Some(old) = self.list.iter_mut().find(is_same) {
             old.message = fault.to_string();
-        } else if mapping.is_none() || self.list.len() < MAX_WARNINGS {
-            let instance = mapping.cloned();
-            let instance = instance.unwrap_or_else(|| self.now.as_second().to_string());
-            self.add(format!("{reason}:{instance}"), fault, mapping);
+        } else if let Some(digest) = mapping {
+            self.add_reported(format!("{reason}:{digest}"), fault, mapping);
+        } else {
+            self.add(format!("{reason}:{}", self.now.as_second()), fault, None);
         }
+    }
+
+    /// Adds a loader's warning, unless it is listed. In a full list it takes the place of one that is accepted.
+    fn add_reported(&mut self, id: String, fault: &Fault, mapping: Option<&String>) {
+        if self.list.iter().any(|old| old.id == id) {
+            return;
+        }
+        if self.list.len() >= MAX_WARNINGS {
+            let accepted = self.accepted.unwrap_or_default();
+            let spare = self.list.iter().position(|old| old.accepted);
+            match spare.filter(|_| !is_accepted(accepted, fault.reason.name(), &id)) {
+                Some(index) => drop(self.list.remove(index)),
+                None => return,
+            }
+        }
+        self.add(id, fault, mapping);
     }
 
     fn add(&mut self, id: String, fault: &Fault, mapping: Option<&String>) {
@@ -187,7 +203,7 @@ impl Warnings<'_> {
         // The first pod's message wins.
         let reported = reports.iter().rev().flat_map(|report| &report.warnings);
         let mut reported = reported
-            .filter(|fault| !fault.reason.is_of_one_event())
+            .filter(|fault| !fault.reason.is_about_loaded_rows())
             .peekable();
         if reported.peek().is_none() && self.list.iter().all(|old| old.mapping.is_none()) {
             return;
@@ -208,14 +224,12 @@ impl Warnings<'_> {
                 fault.reason.name(),
                 render::digest(&json!([mapping, fault.message]))
             );
-            if self.list.len() < MAX_WARNINGS && self.list.iter().all(|old| old.id != id) {
-                self.add(id, fault, Some(&mapping));
-            }
+            self.add_reported(id, fault, Some(&mapping));
         }
     }
 
-    /// Adds the warnings about single events, such as a batch. No edit undoes one, so each has its own entry, until that is accepted.
-    fn add_event_warnings(&mut self, reports: &[&LoaderReport]) {
+    /// Adds the warnings about rows that are already in the table. No edit corrects those, so each has its own entry, until that is accepted.
+    fn add_row_warnings(&mut self, reports: &[&LoaderReport]) {
         let id = |fault: &Fault| {
             format!(
                 "{}:{}",
@@ -224,16 +238,14 @@ impl Warnings<'_> {
             )
         };
         let reported = reports.iter().flat_map(|report| &report.warnings);
-        let reported = reported.filter(|fault| fault.reason.is_of_one_event());
+        let reported = reported.filter(|fault| fault.reason.is_about_loaded_rows());
         let reported: Vec<_> = reported.map(|fault| (id(fault), fault)).collect();
-        let is_of_event = |old: &Warning| Reason::named(&old.reason).is_of_one_event();
+        let is_about_rows = |old: &Warning| Reason::named(&old.reason).is_about_loaded_rows();
         self.list.retain(|old| {
-            !is_of_event(old) || !old.accepted || reported.iter().any(|(id, _)| *id == old.id)
+            !is_about_rows(old) || !old.accepted || reported.iter().any(|(id, _)| *id == old.id)
         });
         for (id, fault) in reported {
-            if self.list.len() < MAX_WARNINGS && self.list.iter().all(|old| old.id != id) {
-                self.add(id, fault, None);
-            }
+            self.add_reported(id, fault, None);
         }
     }
 

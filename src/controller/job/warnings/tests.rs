@@ -347,3 +347,16 @@ fn each_batch_that_may_be_doubled_warns_through_edits_until_it_is_accepted() {
     assert_eq!([job.pass(), job.pass()], ["", ""]);
     assert_eq!(job.status.warnings, []);
 }
+
+#[test]
+fn a_list_that_is_full_of_accepted_warnings_hides_no_new_one() {
+    let mut job = Job::new();
+    let unfilled = |column| Fault::new(Reason::OlderRowsLackValues, column);
+    job.report.warnings = (0..MAX_WARNINGS).map(unfilled).collect();
+    job.accepted.push("OlderRowsLackValues".into());
+    assert_eq!(job.pass(), "");
+    let doubled = Fault::new(Reason::RowsMayBeDoubled, "batch a");
+    job.report.warnings.push(doubled);
+    assert_eq!([job.pass(), job.pass()], ["RowsMayBeDoubled"; 2]);
+    assert_eq!(job.status.warnings.len(), MAX_WARNINGS);
+}
