@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
-# All that CI runs: lint, the unit tests beside the cluster tests, and then the integration tests.
+# All that CI runs: lint, the cluster tests with the unit tests beside the last of them, and then the integration tests.
 set -euo pipefail
 # shellcheck source=hack/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 cd "$HACK/.."
 
 results=$(mktemp)
-trap 'rm -f "$results"' EXIT
+# The cluster tests create this file when only those are left that run one at a time, and leave a core idle.
+export ROUTINELOAD_TEST_IDLE=$results.idle
+trap 'rm -f "$results" "$ROUTINELOAD_TEST_IDLE"' EXIT
 
 # suite TARGET: runs a Make target, and adds its result to the summary.
 suite() {
@@ -22,8 +24,12 @@ on_cluster() {
   else
     suite e2e
   fi
+  touch "$ROUTINELOAD_TEST_IDLE"
 }
-off_cluster() { suite unit; }
+off_cluster() {
+  until [[ -e $ROUTINELOAD_TEST_IDLE ]]; do sleep 1; done
+  RUST_TEST_THREADS=1 suite unit
+}
 
 make --no-print-directory lint
 # Build everything first, so that the compiler does not compete with the tests for CPU.

@@ -322,6 +322,10 @@ impl OperatorLock {
             .wait_while(SHARING.lock().unwrap(), must_wait)
             .unwrap();
         *sharing = sharing.filter(|_| !alone).map(|n| n + 1);
+        if let Some(path) = std::env::var_os("ROUTINELOAD_TEST_IDLE").filter(|_| alone) {
+            // `hack/test.sh` then starts the unit tests.
+            std::fs::write(path, "").unwrap();
+        }
         Self { alone }
     }
 }
