@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use routineload_core::{
-    Fault, JobPlan, OffsetRange, Partition, Reason, TopicInfo, Watermarks,
+    Fault, JobPlan, OffsetRange, Partition, TopicInfo, Watermarks,
     bad_rows::{
         dlq_index::{DlqIndex, DlqOffset, DlqRecordState},
         dlq_record::{DlqRecord, redrive_group},
@@ -15,7 +15,7 @@ use routineload_core::{
 };
 
 use crate::{
-    kafka::{AdminClient, Flow, Reader},
+    kafka::{AdminClient, Flow, Reader, all_watermarks, blocking},
     message_router::MessageRouter,
 };
 
@@ -95,7 +95,7 @@ impl DlqTopic {
             replays,
             job: plan.clone(),
         };
-        let indexing = tokio::task::spawn_blocking(move || {
+        blocking(move || {
             read(
                 &dlq.source,
                 &dlq.owner,
@@ -107,10 +107,8 @@ impl DlqTopic {
                 },
             )?;
             Ok(dlq)
-        });
-        indexing
-            .await
-            .map_err(|panic| Fault::new(Reason::Unknown, panic))?
+        })
+        .await
     }
 
     /// Calls `visit` with each of the job's dead letters within [`Self::watermarks`], in order within each
@@ -155,20 +153,6 @@ fn markers(
         )
     };
     committed.iter().filter_map(read).collect()
-}
-
-/// Returns the watermarks of every partition. Fails if one has no leader.
-async fn all_watermarks(
-    admin: &AdminClient,
-    topic: &TopicInfo,
-) -> Result<BTreeMap<Partition, Watermarks>, Fault> {
-    let partitions: Vec<_> = topic.all_partitions().collect();
-    let watermarks = admin.watermarks(&partitions).await?;
-    if watermarks.len() == partitions.len() {
-        Ok(watermarks)
-    } else {
-        Err(Fault::new(Reason::KafkaBusy, "a partition has no leader"))
-    }
 }
 
 /// Calls `visit` with each of the owner's dead letters within `watermarks`. Fails if any cannot be read,

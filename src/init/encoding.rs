@@ -101,9 +101,7 @@ pub fn find_json(bytes: &[u8]) -> Option<Json<'_>> {
             .strip_prefix("\u{feff}".as_bytes())
             .unwrap_or(text)
             .trim_ascii();
-        let mut documents = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
-        let is_json =
-            matches!(text, [b'{' | b'[', ..]) && documents.all(|document| document.is_ok());
+        let is_json = starts_as_json(text) && syntax_error(text).is_none();
         is_json.then(|| Json {
             text,
             framing,
@@ -116,11 +114,22 @@ pub fn find_json(bytes: &[u8]) -> Option<Json<'_>> {
 /// The first record whose value starts with a bracket and is not valid JSON, with its error.
 pub fn first_syntax_error(records: &[OwnedRecord]) -> Option<(&OwnedRecord, serde_json::Error)> {
     records.iter().find_map(|record| {
-        let value = record.value.as_deref()?;
-        let value = Some(value).filter(|value| matches!(value, [b'{' | b'[', ..]))?;
-        let mut documents = serde_json::Deserializer::from_slice(value).into_iter::<IgnoredAny>();
-        Some((record, documents.find_map(Result::err)?))
+        let value = record
+            .value
+            .as_deref()
+            .filter(|value| starts_as_json(value))?;
+        Some((record, syntax_error(value)?))
     })
+}
+
+fn starts_as_json(text: &[u8]) -> bool {
+    matches!(text, [b'{' | b'[', ..])
+}
+
+/// The first error in a sequence of JSON documents.
+fn syntax_error(text: &[u8]) -> Option<serde_json::Error> {
+    let mut documents = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
+    documents.find_map(Result::err)
 }
 
 /// The first separator that gives nine in ten rows the same number of fields.

@@ -29,12 +29,12 @@ mod start;
 mod token_refresher;
 mod topics;
 
-pub use admin::{AdminClient, CleanupPolicy};
+pub use admin::{AdminClient, CleanupPolicy, blocking};
 pub use dlq_producer::{DeliveryError, DlqProducer};
 pub use member::{GroupEvent, GroupMember, Requester};
 pub use oauth::TokenSource;
 pub use overlap::{overlaps, overlaps_except};
 pub use reader::{Cause, RangeFailure, RangeProgress, Reader, Scan, end_of_record_batch};
 pub use routineload_core::topic::{Flow, Polled};
-pub use start::{first_start, initialize_offsets, initialize_offsets_for};
+pub use start::{all_watermarks, first_start, initialize_offsets, initialize_offsets_for};
 pub use topics::{FoundTopic, JobTopics, TopicState};

@@ -145,7 +145,7 @@ async fn offsets_from_group(
         members: admin.members_of(name).await?,
         offsets: admin.committed_offsets_of(name, topic.partitions).await?,
     };
-    let mut logs = watermarks(admin, topic).await?;
+    let mut logs = all_watermarks(admin, topic).await?;
     logs.retain(|partition, _| needs_start(partition));
     group.starts(plan, topic, &logs)
 }
@@ -206,7 +206,7 @@ pub(super) async fn replay_targets(
     replay: &Replay,
 ) -> Result<BTreeMap<Partition, Offset>, Fault> {
     let from = offsets_in_the_past(admin, topic, "replay.from", replay.from).await?;
-    replay.targets(from, &watermarks(admin, topic).await?)
+    replay.targets(from, &all_watermarks(admin, topic).await?)
 }
 
 /// Like [`offsets_at`], but fails for a time in the future. Kafka would return the end offset for it, which
@@ -230,7 +230,7 @@ async fn offsets_in_the_past(
 }
 
 /// Returns the watermarks of every partition. Fails if one has no leader.
-async fn watermarks(
+pub async fn all_watermarks(
     admin: &AdminClient,
     topic: &TopicInfo,
 ) -> Result<BTreeMap<Partition, Watermarks>, Fault> {
@@ -253,7 +253,7 @@ pub(super) async fn offsets_at(
 ) -> Result<BTreeMap<Partition, Offset>, Fault> {
     let partitions: Vec<_> = topic.all_partitions().collect();
     // Read the watermarks before the lookup by time, so that a message that arrives in between is not skipped.
-    let watermarks = watermarks(admin, topic).await?;
+    let watermarks = all_watermarks(admin, topic).await?;
     let since = match from {
         StartFrom::Time { unix_millis } => admin.offsets_since(&partitions, unix_millis).await?,
         _ => BTreeMap::new(),

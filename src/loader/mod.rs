@@ -477,9 +477,7 @@ impl Loader {
             ..LoaderReport::default()
         };
         for fault in report.faults_mut() {
-            if let Some(user) = self.job.warehouse.user() {
-                advise_grants(fault, &self.job.plan, &user);
-            }
+            advise_grants(fault, &self.job.plan, || self.job.warehouse.user());
         }
         report
     }

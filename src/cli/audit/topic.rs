@@ -6,7 +6,7 @@ use std::{
 };
 
 use routineload_core::{
-    Fault, JobPlan, Offset, OffsetRange, Partition, Reason, TableKey, Watermarks,
+    Fault, JobPlan, Offset, OffsetRange, Partition, TableKey, Watermarks,
     bad_rows::dlq_index::DlqRecordState,
     config::rows::Layout,
     topic::{Record, is_other_topic},
@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use super::classify::OffsetContent;
 use crate::{
     cli::dlq_topic::DlqTopic,
-    kafka::{AdminClient, Flow, Reader},
+    kafka::{AdminClient, Flow, Reader, blocking},
     message_router::MessageRouter,
     registry::SchemaRegistry,
 };
@@ -92,7 +92,7 @@ impl MessageReader {
         let shared = self.reader_and_encoders.clone();
         let registry = self.registry.clone();
         let topic = self.topic.clone();
-        let reading = tokio::task::spawn_blocking(move || {
+        blocking(move || {
             let (reader, encoders) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
             let mut rows = Vec::new();
             match encoders {
@@ -132,10 +132,8 @@ impl MessageReader {
                 )
             })?;
             Ok(state)
-        });
-        reading
-            .await
-            .map_err(|panic| Fault::new(Reason::Unknown, panic))?
+        })
+        .await
     }
 }
 
@@ -157,7 +155,7 @@ pub async fn routed_tables(plan: &JobPlan) -> Result<BTreeSet<TableKey>, Fault> 
         Reader::connect(&plan.source)?,
     );
     let topic = plan.source.topic.clone();
-    let reading = tokio::task::spawn_blocking(move || {
+    blocking(move || {
         let mut keys = BTreeSet::new();
         for (partition, Watermarks { start, end }) in logs {
             read_all(
@@ -174,10 +172,8 @@ pub async fn routed_tables(plan: &JobPlan) -> Result<BTreeSet<TableKey>, Fault> 
             )?;
         }
         Ok(keys)
-    });
-    reading
-        .await
-        .map_err(|panic| Fault::new(Reason::Unknown, panic))?
+    })
+    .await
 }
 
 /// Returns the partition and offset of each message whose dead letter awaits `redrive`. A message that has been
@@ -190,7 +186,7 @@ pub async fn dead_letters(
 ) -> Result<BTreeSet<(Partition, Offset)>, Fault> {
     let dlq = DlqTopic::open(plan, is_one_of_several, dlq_topic).await?;
     let (topic, topic_id) = (plan.source.topic.clone(), topic_id.map(String::from));
-    let reading = tokio::task::spawn_blocking(move || {
+    blocking(move || {
         let mut waiting = BTreeSet::new();
         dlq.for_each(|entry| {
             let (record, (dlq_partition, dlq_offset)) = (&entry.record, entry.position);
@@ -209,8 +205,6 @@ pub async fn dead_letters(
             }
         })?;
         Ok(waiting)
-    });
-    reading
-        .await
-        .map_err(|panic| Fault::new(Reason::Unknown, panic))?
+    })
+    .await
 }

@@ -24,12 +24,11 @@ pub(super) async fn sort(
     report: &mut Reporter,
 ) -> Result<BTreeMap<TableKey, Vec<OwnedRecord>>, Fault> {
     let own_plan = plan.clone();
-    let sorted = tokio::task::spawn_blocking(move || route(&own_plan, records)).await;
     let Sorted {
         mut tables,
         unrouted,
         ignored,
-    } = sorted.map_err(|panic| Fault::new(Reason::Unknown, panic))??;
+    } = crate::kafka::blocking(move || route(&own_plan, records)).await?;
     let mut reported = BTreeSet::new();
     for (record, why) in unrouted {
         let location = format!("partition {} offset {}", record.partition, record.offset);

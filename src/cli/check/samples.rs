@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use routineload_core::{
-    Fault, JobPlan, Offset, OffsetRange, Partition, Reason, TopicInfo, Watermarks,
+    Fault, JobPlan, Offset, OffsetRange, Partition, TopicInfo, Watermarks,
     checkpoint::start::{self, StartAction},
     config::plan::{OnBadRow, Source},
     topic::OwnedRecord,
@@ -87,9 +87,7 @@ pub async fn read_ranges(
     count: usize,
 ) -> Result<Vec<OwnedRecord>, Fault> {
     let source = source.clone();
-    tokio::task::spawn_blocking(move || fetch(&source, &ranges, count))
-        .await
-        .map_err(|error| Fault::new(Reason::Unknown, error))?
+    kafka::blocking(move || fetch(&source, &ranges, count)).await
 }
 
 /// Chooses the ranges to read, in at most `count` partitions. `next` has the next offset that the job would load

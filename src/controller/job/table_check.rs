@@ -66,8 +66,8 @@ impl TableCheck {
             self.checked = None;
             self.found = None;
             self.fault = self.check_now(request).await.err();
-            if let Some((fault, user)) = self.fault.as_mut().zip(self.user.as_ref()) {
-                advise_grants(fault, &request.plan, user);
+            if let Some(fault) = &mut self.fault {
+                advise_grants(fault, &request.plan, || self.user.clone());
             }
         }
         Observed {

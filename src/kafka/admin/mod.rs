@@ -16,8 +16,8 @@ use routineload_core::{
     config::plan::Source, topic::CommittedOffset,
 };
 
-use self::connection::{Client, Connection, blocking};
-pub use self::requests::CleanupPolicy;
+use self::connection::{Client, Connection};
+pub use self::{connection::blocking, requests::CleanupPolicy};
 use super::{
     Flow, Polled, Reader,
     config::LOOKUP_TIMEOUT,

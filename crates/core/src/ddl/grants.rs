@@ -48,9 +48,12 @@ pub fn grants(plan: &JobPlan, user: &str) -> Vec<String> {
 }
 
 /// Gives a denial all of the job's grants as its advice, since the warehouse names only one at a time.
-pub fn advise_grants(fault: &mut Fault, plan: &JobPlan, user: &str) {
-    if fault.reason == Reason::WarehouseAccessDenied {
-        let statements = grants(plan, user).join(" ");
+/// `user` is called only for a denial, because it may read a file.
+pub fn advise_grants(fault: &mut Fault, plan: &JobPlan, user: impl FnOnce() -> Option<String>) {
+    if fault.reason == Reason::WarehouseAccessDenied
+        && let Some(user) = user()
+    {
+        let statements = grants(plan, &user).join(" ");
         let advice = format_args!("Grant what is missing. The job needs at least: {statements}");
         *fault = fault.clone().with_advice(advice);
     }

@@ -71,8 +71,8 @@ pub struct Checks {
     pub finds_rows_only: bool,
     /// Whether the table's schema was read after the batch's messages were written.
     pub schema_is_current: bool,
-    /// Whether a filter would drop a delete that has only its key, and the user has not said that deletes have more.
-    filter_needs_values: bool,
+    /// Whether a filter may drop a delete that has only its key, and [`Self::check_bare_delete`] has yet to warn.
+    warns_of_bare_delete: bool,
     /// Whether [`Self::check_order`] has warned.
     has_unordered: bool,
     unknown: UnknownFields,
@@ -125,7 +125,7 @@ impl Checks {
             is_schemaless: false,
             finds_rows_only: false,
             schema_is_current: true,
-            filter_needs_values: deletes::filter_needs_values(plan, table),
+            warns_of_bare_delete: deletes::filter_needs_values(plan, table),
             has_unordered: false,
             unknown: UnknownFields::new(plan, table)?,
             purpose: Purpose::default(),
@@ -309,9 +309,10 @@ impl Checks {
         self.history.lock().deletes.add(event);
     }
 
-    /// Warns if the job's filter may drop this delete, whose before image may have nothing but the key.
+    /// Warns, once, if the job's filter may drop this delete, whose before image may have nothing but the key.
     pub fn check_bare_delete(&mut self) {
-        if self.filter_needs_values && self.loads() {
+        if self.warns_of_bare_delete && self.loads() {
+            self.warns_of_bare_delete = false;
             let message = "a delete may have had no values but its key, so where or precedingFilter may have dropped it, and left its row in the table";
             let advice = "Filter with select instead. Or have the source send whole old rows (in PostgreSQL, REPLICA IDENTITY FULL), and set format.beforeImages: Full.";
             let warning = Fault::new(Reason::DeletesAtRisk, message).with_advice(advice);
